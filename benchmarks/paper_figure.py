@@ -23,7 +23,7 @@ from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 import cpm
-from cpm._data.disk import open_reference
+from cpm._inputs.disk import open_reference
 from cpm._parallel import Workers, progress
 from cpm._simulation.splits import MIN_CELLS
 from cpm._stats.groups import members

@@ -13,8 +13,9 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 
 import cpm
-from cpm._data import blocks, limits
-from cpm._data.disk import open_reference
+from cpm import _limits
+from cpm._inputs import blocks
+from cpm._inputs.disk import open_reference
 from tissue import Tissue, fitted
 
 TISSUE = Tissue()
@@ -137,7 +138,7 @@ def test_a_compact_model_serves_every_reader(method, tmp_path):
 
 def test_a_table_past_the_limit_is_refused_with_the_way_out(monkeypatch):
     adata = fitted(CELLS, BULK)
-    monkeypatch.setattr(limits, "MAX_ARRAY_BYTES", 10_000)
+    monkeypatch.setattr(_limits, "MAX_ARRAY_BYTES", 10_000)
     with pytest.raises(MemoryError, match=r"600 cells and 150 samples needs .* GB .* cells= or samples="):
         cpm.get.abundance(adata)
     assert cpm.get.abundance(adata, samples=["s1"]).shape == (600, 1)

@@ -13,7 +13,8 @@ import pytest
 import cpm
 from cpm._cli import _commands, _parser
 from cpm._cli._main import in_shell_words
-from cpm._data.estimators import METHODS, estimator
+from cpm._methods import METHODS
+from cpm._methods.estimators import estimator
 
 BASE = "deconvolve cells.h5ad bulk.csv --groupby type -o out"
 LINE = f"{BASE} --use-rep time"

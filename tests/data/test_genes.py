@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import cpm
-from cpm._data.observed import observed_values
-from cpm._data.storage import read_result
+from cpm._results.observed import observed_values
+from cpm._results.storage import read_result
 from data.study import ENSEMBL, N_GENES, SYMBOLS, WHERE, assert_refused, assert_same_map, bulk, cells, fit, renamed
 
 ROWS = range(N_GENES)

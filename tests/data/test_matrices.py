@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 
 import cpm
-from cpm._data import blocks
-from cpm._data.disk import open_reference
+from cpm._inputs import blocks
+from cpm._inputs.disk import open_reference
 from data.study import (
     FRACTIONS,
     assert_refused,

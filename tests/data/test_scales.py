@@ -9,7 +9,7 @@ import scanpy as sc
 from scipy import sparse
 
 import cpm
-from cpm._data import blocks
+from cpm._inputs import blocks
 from data.study import N_GENES, assert_refused, assert_same_map, bulk, cells, fit, normalised
 
 SOME_GENES = np.arange(N_GENES) % 4 > 0

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 from sklearn.gaussian_process.kernels import Matern
 
-from cpm._data.genes import merging
 from cpm._density import Space, Tally
 from cpm._density.cohort import learn_cohort
 from cpm._density.genes import Panel
@@ -16,6 +15,7 @@ from cpm._density.observations import Observations
 from cpm._density.profiles import denoise
 from cpm._density.samples import fit_samples
 from cpm._density.space import matern, squared_distances
+from cpm._inputs.genes import merging
 from tissue import Tissue
 
 TISSUE = Tissue()

@@ -7,9 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 import cpm
-from cpm._data.cells import read_cells
-from cpm._data.result import Result
-from cpm._data.storage import write_result
+from cpm._inputs.cells import read_cells
+from cpm._results.result import Result
+from cpm._results.storage import write_result
 from cpm._svr import Model
 
 

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import cpm
-from cpm._data.phenotype import read_study
+from cpm._inputs.phenotype import read_study
 from tl.planted import fitted_pbmc, planted, smooth_noise
 
 COLUMNS = ["cpm_y_r", "cpm_y_pval", "cpm_y_fdr"]

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import cpm
-from cpm._data.disk import open_reference
+from cpm._inputs.disk import open_reference
 from cpm.tl import _evaluate
 
 WHERE = {"use_rep": "state", "groupby": "kind"}

@@ -15,10 +15,10 @@ from cpm._cli import _figures
 from cpm._cli._output import check_folder, not_ours, replacing, write_manifest
 from cpm._cli._parser import READING
 from cpm._cli._tables import tables, write_table
-from cpm._data import storage
-from cpm._data.disk import open_reference
-from cpm._data.lookup import coordinates
+from cpm._inputs.disk import open_reference
+from cpm._inputs.lookup import coordinates
 from cpm._messages import listing
+from cpm._results import storage
 from cpm._stats.bins import make_bins
 
 _WRITER = "cpm_command"
@@ -139,7 +139,7 @@ def _with_cell_sizes(options: dict[str, Any], adata: ad.AnnData) -> dict[str, An
     if "cell_sizes" not in options:
         return dict(options)
     saved = storage.read_summary(adata)
-    types = saved[0].cells.groups if saved else pd.DataFrame(adata.obs).get(options.get("groupby"), [])
+    types = saved.summary.cells.groups if saved else pd.DataFrame(adata.obs).get(options.get("groupby"), [])
     return {**options, "cell_sizes": {_as_typed(name, types): size for name, size in options["cell_sizes"]}}
 
 

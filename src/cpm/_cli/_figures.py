@@ -12,9 +12,9 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from cpm import pl
-from cpm._data.lookup import coordinates
-from cpm._data.result import Result
+from cpm._inputs.lookup import coordinates
 from cpm._messages import warn
+from cpm._results.result import Result
 from cpm.pl._colors import group_colors
 
 _DPI = 150

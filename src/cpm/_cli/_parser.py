@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from cpm._cli._settings import Arguments, settings_of
+from cpm._methods import METHODS
 
-METHODS = ("density", "svr")
 _MANY = {"nargs": "+", "action": "extend"}
 _SCALES = ("auto", "linear", "log1p", "log2p1")
 

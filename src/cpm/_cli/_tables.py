@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm import get
-from cpm._data.lookup import coordinates
-from cpm._data.result import Result
+from cpm._inputs.lookup import coordinates
+from cpm._results.result import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -2,8 +2,8 @@ import numpy as np
 from anndata import AnnData
 from scipy.sparse import issparse
 
-from cpm._data.lookup import in_memory, select
-from cpm._data.storage import read_result
+from cpm._inputs.lookup import in_memory, select
+from cpm._results.storage import read_result
 from cpm._types import Selection
 
 

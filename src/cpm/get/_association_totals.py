@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.associations import as_table, read_association
-from cpm._data.grouping import by_column
+from cpm._results.associations import as_table, read_association
+from cpm._results.grouping import by_column
 from cpm._stats.association import of_rows
 
 

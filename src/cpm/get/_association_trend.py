@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.associations import as_table, read_association
-from cpm._data.trajectory import read_trajectory
+from cpm._results.associations import as_table, read_association
+from cpm._results.trajectory import read_trajectory
 from cpm._stats.association import trends
 
 

@@ -3,8 +3,8 @@ from typing import Any, Literal
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.grouping import by_bins
-from cpm._data.storage import read_result
+from cpm._results.grouping import by_bins
+from cpm._results.storage import read_result
 from cpm._types import Selection
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.grouping import bin_labels
-from cpm._data.limits import check_size
-from cpm._data.lookup import column, encode, numeric, select
+from cpm._inputs.lookup import column, encode, numeric, select
+from cpm._limits import check_size
 from cpm._messages import logger
+from cpm._results.grouping import bin_labels
 from cpm._stats.bins import make_bins
 from cpm._types import Floats, Ints
 

@@ -1,8 +1,8 @@
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.grouping import by_column
-from cpm._data.storage import read_result
+from cpm._results.grouping import by_column
+from cpm._results.storage import read_result
 from cpm._types import Selection
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.grouping import by_bins, by_column
-from cpm._data.intervals import bounds
-from cpm._data.lookup import select
-from cpm._data.result import FRACTION
-from cpm._data.storage import read_result
+from cpm._inputs.lookup import select
+from cpm._results.grouping import by_bins, by_column
+from cpm._results.intervals import bounds
+from cpm._results.result import FRACTION
+from cpm._results.storage import read_result
 from cpm._types import Selection
 
 

@@ -1,7 +1,7 @@
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.storage import read_result
+from cpm._results.storage import read_result
 
 
 def type_scores(adata: AnnData, *, key: str = "cpm") -> pd.DataFrame:

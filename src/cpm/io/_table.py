@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cpm._data.genes import DATE
+from cpm._inputs.genes import DATE
 from cpm._messages import listing
 from cpm._types import Floats
 from cpm.io import _vocabulary

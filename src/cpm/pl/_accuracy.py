@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cpm._data.lookup import column, numeric, select
+from cpm._inputs.lookup import column, numeric, select
 from cpm._types import Mask
 from cpm.pl._canvas import Canvas
 from cpm.pl._text import legend, name_ticks, wrapped

@@ -6,8 +6,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
-from cpm._data.associations import Association, read_association
-from cpm._data.trajectory import read_trajectory
+from cpm._results.associations import Association, read_association
+from cpm._results.trajectory import read_trajectory
 from cpm.get._association_bins import association_bins
 from cpm.get._association_trend import association_trend
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels

@@ -12,8 +12,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, Normalize
 
-from cpm._data.lookup import column
-from cpm._data.result import FOLD_CHANGE, FRACTION, SCORE
+from cpm._inputs.lookup import column
+from cpm._results.result import FOLD_CHANGE, FRACTION, SCORE
 from cpm._types import Floats
 from cpm.pl._text import wrapped
 

@@ -3,8 +3,8 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from cpm._data.grouping import by_column
-from cpm._data.storage import read_result
+from cpm._results.grouping import by_column
+from cpm._results.storage import read_result
 from cpm._types import Selection
 from cpm.get._fractions import fractions
 from cpm.pl._canvas import Canvas

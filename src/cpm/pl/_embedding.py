@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from scipy import sparse
 
-from cpm._data.cells import Cells
-from cpm._data.lookup import encode
-from cpm._data.result import FRACTION, Result
-from cpm._data.storage import read_result
+from cpm._inputs.cells import Cells
+from cpm._inputs.lookup import encode
+from cpm._results.result import FRACTION, Result
+from cpm._results.storage import read_result
 from cpm._types import Floats, Ints, Selection
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import UNIT_LABELS, ColorScale

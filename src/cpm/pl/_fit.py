@@ -3,8 +3,8 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from cpm._data.observed import observed_values
-from cpm._data.storage import read_result
+from cpm._results.observed import observed_values
+from cpm._results.storage import read_result
 from cpm._stats.logs import padded_logs
 from cpm._types import Selection
 from cpm.pl._canvas import Canvas, Panels

@@ -7,8 +7,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from scipy.ndimage import distance_transform_edt
 
-from cpm._data.lookup import coordinates
-from cpm._data.result import Result
+from cpm._inputs.lookup import coordinates
+from cpm._results.result import Result
 from cpm._stats.region import Region, grid_points
 from cpm._types import Floats, Ints
 from cpm.pl._canvas import Canvas

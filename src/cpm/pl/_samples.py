@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axis import Axis
 
-from cpm._data.lookup import column, encode
-from cpm._data.result import Result
+from cpm._inputs.lookup import column, encode
+from cpm._results.result import Result
 from cpm._types import Ints
 from cpm.pl._text import name_ticks, wrapped
 

@@ -7,9 +7,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap
 from matplotlib.lines import Line2D
 
-from cpm._data.result import FRACTION
-from cpm._data.storage import read_result
-from cpm._data.trajectory import read_trajectory
+from cpm._results.result import FRACTION
+from cpm._results.storage import read_result
+from cpm._results.trajectory import read_trajectory
 from cpm._stats.bins import Bins
 from cpm._types import Floats, Selection
 from cpm.pl._canvas import Canvas, Panels

@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from cpm._data.lookup import numeric
-from cpm._data.phenotype import read_study
+from cpm._inputs.lookup import numeric
+from cpm._inputs.phenotype import read_study
 from cpm._types import Floats, Selection
 from cpm.pl._canvas import Canvas, Panels
 from cpm.pl._colors import ColorScale

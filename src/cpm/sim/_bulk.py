@@ -6,16 +6,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._checks import check_range
-from cpm._data.bulk import storable_index
-from cpm._data.cells import Cells
-from cpm._data.expression import LinearBlocks
-from cpm._data.limits import check_size
-from cpm._data.lookup import select
-from cpm._data.reference import draw_seed
-from cpm._data.storage import storable_columns
+from cpm._checks import check_range, draw_seed
+from cpm._inputs.bulk import storable_index
+from cpm._inputs.cells import Cells
+from cpm._inputs.expression import LinearBlocks
+from cpm._inputs.lookup import select
+from cpm._limits import check_size
 from cpm._messages import listing
 from cpm._parallel import Workers
+from cpm._results.storage import storable_columns
 from cpm._simulation import designs
 from cpm._simulation.noise import blur_positions, log2_ratios, resample_cells, sequence
 from cpm._simulation.settings import Settings

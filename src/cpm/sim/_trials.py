@@ -8,11 +8,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cpm._data.cells import Cells
-from cpm._data.expression import Expression, LinearBlocks
-from cpm._data.lookup import column, encode
-from cpm._data.reference import gene_mask
+from cpm._inputs.cells import Cells
+from cpm._inputs.expression import Expression, LinearBlocks
+from cpm._inputs.lookup import column, encode
 from cpm._messages import listing
+from cpm._methods.reference import gene_mask
 from cpm._parallel import Workers
 from cpm._simulation.splits import MIN_CELLS, split_cells, split_donors, splittable, subsample
 from cpm._types import Floats, Ints, Mask, Selection

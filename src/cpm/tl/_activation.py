@@ -6,14 +6,14 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cpm._data.expression import Expression, LinearBlocks, read_expression
-from cpm._data.genes import merging, tidy
-from cpm._data.limits import MAX_TYPES
-from cpm._data.lookup import column, encode, select
-from cpm._data.scales import row_totals
-from cpm._data.storage import check_writable, storable_name
+from cpm._inputs.expression import Expression, LinearBlocks, read_expression
+from cpm._inputs.genes import merging, tidy
+from cpm._inputs.lookup import column, encode, select
+from cpm._inputs.scales import row_totals
+from cpm._limits import MAX_TYPES
 from cpm._messages import listing, logger, warn
 from cpm._parallel import Workers
+from cpm._results.storage import check_writable, storable_name
 from cpm._types import Floats, Ints, Mask, Selection
 
 _TARGET_SUM = 10_000

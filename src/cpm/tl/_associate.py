@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.associations import STATISTICS, Association, choose_name, write_association
-from cpm._data.cells import Cells
-from cpm._data.phenotype import read_study
-from cpm._data.result import Result
-from cpm._data.storage import check_writable, read_result
+from cpm._inputs.cells import Cells
+from cpm._inputs.phenotype import read_study
 from cpm._messages import logger
 from cpm._parallel import Workers, single_threaded_blas
+from cpm._results.associations import STATISTICS, Association, choose_name, write_association
+from cpm._results.result import Result
+from cpm._results.storage import check_writable, read_result
 from cpm._stats.permutation import PermutationTest, Tally
 from cpm._types import Ints, Seed, Selection
 

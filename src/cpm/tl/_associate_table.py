@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.associations import as_table
-from cpm._data.limits import check_size
-from cpm._data.lookup import numeric
-from cpm._data.phenotype import read_study
+from cpm._inputs.lookup import numeric
+from cpm._inputs.phenotype import read_study
+from cpm._limits import check_size
 from cpm._messages import listing, logger
+from cpm._results.associations import as_table
 from cpm._stats.association import of_rows
 from cpm._types import Seed, Selection
 

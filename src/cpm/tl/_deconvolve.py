@@ -6,15 +6,18 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data import genes, storage
-from cpm._data.bulk import load_bulk, storable_index
-from cpm._data.estimators import DEFAULT_METHOD, estimator
-from cpm._data.limits import MAX_ARRAY_BYTES
-from cpm._data.lookup import select
-from cpm._data.reference import draw_seed, gene_mask, read_reference
-from cpm._data.result import Result
+from cpm._checks import draw_seed
+from cpm._inputs import genes
+from cpm._inputs.bulk import load_bulk, storable_index
+from cpm._inputs.lookup import select
+from cpm._limits import MAX_ARRAY_BYTES
 from cpm._messages import logger
+from cpm._methods import Method
+from cpm._methods.estimators import DEFAULT_METHOD, estimator
+from cpm._methods.reference import gene_mask, read_reference
 from cpm._parallel import Workers, single_threaded_blas
+from cpm._results import storage
+from cpm._results.result import Result
 from cpm._types import Seed, Selection
 
 
@@ -24,7 +27,7 @@ def deconvolve(
     *,
     use_rep: str | None = None,
     groupby: str | None = None,
-    method: Literal["density", "svr"] = DEFAULT_METHOD,
+    method: Method = DEFAULT_METHOD,
     control: Selection | None = None,
     layer: str | None = None,
     use_raw: bool = False,
@@ -110,8 +113,9 @@ def deconvolve(
     workers, seed = Workers.available(n_jobs), draw_seed(rng)
     if not isinstance(max_map_bytes, Real) or not max_map_bytes >= 0:
         raise ValueError(f"max_map_bytes must be a number of bytes, not {max_map_bytes!r}.")
+    saved = storage.read_summary(adata)
     reference = read_reference(
-        adata, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
+        adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
     )
     options = reference.settings(settings)
     storage.check_key(adata, key_added)

@@ -6,11 +6,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cpm._checks import check_count, check_range
-from cpm._data.estimators import METHODS, make_settings
-from cpm._data.lookup import coordinates, select, unknown
-from cpm._data.reference import draw_seed
+from cpm._checks import check_count, check_range, draw_seed
+from cpm._inputs.lookup import coordinates, select, unknown
 from cpm._messages import listing, logger, quietly
+from cpm._methods import METHODS
+from cpm._methods.estimators import make_settings
 from cpm._parallel import Workers, progress, single_threaded_blas
 from cpm._simulation.comparators import COMPARATORS, predict
 from cpm._simulation.scores import SCORES, score_map

@@ -5,11 +5,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from cpm._data.cells import Cells
-from cpm._data.lookup import column, coordinates, encode, numeric
-from cpm._data.result import Result
-from cpm._data.storage import read_result
+from cpm._inputs.cells import Cells
+from cpm._inputs.lookup import column, coordinates, encode, numeric
 from cpm._messages import listing, logger
+from cpm._results.result import Result
+from cpm._results.storage import read_result
 from cpm._stats.region import Region, grid_points
 from cpm._types import Floats, Ints, Selection
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.grouping import Grouping, by_bins, by_column
-from cpm._data.limits import check_size
-from cpm._data.lookup import select
-from cpm._data.observed import observed_values
-from cpm._data.result import Result
-from cpm._data.storage import read_result
+from cpm._inputs.lookup import select
+from cpm._limits import check_size
+from cpm._results.grouping import Grouping, by_bins, by_column
+from cpm._results.observed import observed_values
+from cpm._results.result import Result
+from cpm._results.storage import read_result
 from cpm._types import Floats, Ints, Selection
 
 REST = "(other cells)"

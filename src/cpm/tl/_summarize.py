@@ -4,11 +4,13 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
-from cpm._data import storage
-from cpm._data.genes import last_copies
-from cpm._data.lookup import loaded
-from cpm._data.reference import SavedReference, draw_seed, read_reference
+from cpm._checks import draw_seed
+from cpm._inputs.genes import last_copies
+from cpm._inputs.lookup import loaded
+from cpm._methods import Method
+from cpm._methods.reference import SavedReference, read_reference
 from cpm._parallel import Workers, single_threaded_blas
+from cpm._results import storage
 from cpm._types import Seed
 
 
@@ -17,7 +19,7 @@ def summarize(
     *,
     use_rep: str,
     groupby: str | None = None,
-    method: Literal["density", "svr"] = "density",
+    method: Method = "density",
     layer: str | None = None,
     use_raw: bool = False,
     scale: Literal["auto", "linear", "log1p", "log2p1"] = "auto",
@@ -45,8 +47,9 @@ def summarize(
     True
     """
     workers, seed = Workers.available(n_jobs), draw_seed(rng)
+    saved = storage.read_summary(adata)
     reference = read_reference(
-        adata, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
+        adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
     )
     if isinstance(reference, SavedReference):
         raise ValueError("This reference is already summarised. Pass it to cpm.tl.deconvolve.")

@@ -6,11 +6,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from cpm._data.lookup import numeric, select
-from cpm._data.result import Result
-from cpm._data.storage import read_result
-from cpm._data.trajectory import read_trajectory
+from cpm._inputs.lookup import numeric, select
 from cpm._messages import listing, logger
+from cpm._results.result import Result
+from cpm._results.storage import read_result
+from cpm._results.trajectory import read_trajectory
 from cpm._stats.markov import fit_rates
 from cpm._types import Floats, Selection
 

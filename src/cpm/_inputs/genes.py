@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cpm._data.lookup import unknown
+from cpm._inputs.lookup import unknown
 from cpm._messages import listing, logger, warn
 from cpm._types import Ints, Mask
 

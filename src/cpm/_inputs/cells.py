@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.limits import MAX_TYPES
-from cpm._data.lookup import column, coordinates, encode
+from cpm._inputs.lookup import column, coordinates, encode
+from cpm._limits import MAX_TYPES
 from cpm._types import Floats, Ints, Mask
 
 ONE_TYPE = "all"

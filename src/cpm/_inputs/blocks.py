@@ -9,8 +9,8 @@ import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
-from cpm._data.limits import check_size
-from cpm._data.lookup import loaded
+from cpm._inputs.lookup import loaded
+from cpm._limits import check_size
 
 BLOCK_VALUES = 2**23
 

@@ -10,11 +10,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cpm._data import blocks, scales
-from cpm._data.expression import other_layers
-from cpm._data.genes import GeneMatch, TooFewGenesError, match_genes, merging
-from cpm._data.limits import check_size
-from cpm._data.lookup import in_memory, unknown
+from cpm._inputs import blocks, scales
+from cpm._inputs.expression import other_layers
+from cpm._inputs.genes import GeneMatch, TooFewGenesError, match_genes, merging
+from cpm._inputs.lookup import in_memory, unknown
+from cpm._limits import check_size
 from cpm._messages import listing, logger
 from cpm._types import Floats, Mask
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cpm import _density
-from cpm._data.bulk import Bulk
-from cpm._data.cells import Cells
-from cpm._data.estimators import Estimator, Summary
-from cpm._data.expression import EQUAL_SIZES, Expression, LinearBlocks
-from cpm._data.genes import merging
+from cpm._inputs.bulk import Bulk
+from cpm._inputs.cells import Cells
+from cpm._inputs.expression import EQUAL_SIZES, Expression, LinearBlocks
+from cpm._inputs.genes import merging
 from cpm._messages import listing, logger, warn_of_poor_fit
+from cpm._methods.estimators import Estimator, Summary
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints, Mask
 

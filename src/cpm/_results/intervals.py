@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from cpm._data.limits import check_size
-from cpm._data.result import FRACTION, SCORE, Result
 from cpm._density.uncertainty import spread
+from cpm._limits import check_size
 from cpm._parallel import progress
+from cpm._results.result import FRACTION, SCORE, Result
 from cpm._types import Floats, Ints
 
 _BLOCK_VALUES = 2**22

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cpm._data.cells import Cells
-from cpm._data.limits import check_size
-from cpm._data.lookup import select
+from cpm._inputs.cells import Cells
+from cpm._inputs.lookup import select
+from cpm._limits import check_size
 from cpm._messages import listing
 from cpm._parallel import Workers, progress
 from cpm._stats.groups import membership

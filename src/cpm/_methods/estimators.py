@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, fields
 from importlib import import_module
 from typing import Any
 
-from cpm._data.cells import Cells
-from cpm._data.lookup import unknown
+from cpm._inputs.cells import Cells
+from cpm._inputs.lookup import unknown
 from cpm._messages import listing
-
-METHODS = ("density", "svr")
+from cpm._methods import METHODS
 
 
 class _Default(str):
@@ -46,7 +45,7 @@ def estimator(method: str) -> Estimator:
     """Load one method, so that a call never pays for importing the other."""
     if method not in METHODS:
         raise ValueError(f"method must be one of {listing(METHODS)}, not {method!r}.")
-    return import_module(f"cpm._data.{method}").ESTIMATOR
+    return import_module(f"cpm._methods.{method}").ESTIMATOR
 
 
 def make_settings(method: str, given: dict[str, Any]) -> Any:

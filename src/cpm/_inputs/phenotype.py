@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.limits import check_size
-from cpm._data.lookup import column, encode, in_memory, numeric, select
-from cpm._data.reference import draw_seed
+from cpm._checks import draw_seed
+from cpm._inputs.lookup import column, encode, in_memory, numeric, select
+from cpm._limits import check_size
 from cpm._messages import listing, logger
 from cpm._stats.correlation import MIN_DEGREES_OF_FREEDOM, Bootstrap, Design
 from cpm._stats.permutation import PermutationTest

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.lookup import column
-from cpm._data.phenotype import Study
-from cpm._data.result import FOLD_CHANGE, Result
-from cpm._data.storage import ASSOCIATIONS, STATISTICS, read_result, storable_name
+from cpm._inputs.lookup import column
+from cpm._inputs.phenotype import Study
 from cpm._messages import listing
+from cpm._results.result import FOLD_CHANGE, Result
+from cpm._results.storage import ASSOCIATIONS, STATISTICS, read_result, storable_name
 from cpm._stats.correlation import Design
 from cpm._types import Floats
 

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from cpm import _svr
-from cpm._data.bulk import Bulk
-from cpm._data.cells import Cells
-from cpm._data.estimators import Estimator, Summary
-from cpm._data.expression import Expression, LinearBlocks
-from cpm._data.genes import merging
+from cpm._inputs.bulk import Bulk
+from cpm._inputs.cells import Cells
+from cpm._inputs.expression import Expression, LinearBlocks
+from cpm._inputs.genes import merging
 from cpm._messages import logger, warn_of_poor_fit
+from cpm._methods.estimators import Estimator, Summary
 from cpm._parallel import Workers
 from cpm._stats.logs import padded_logs
 from cpm._types import Floats, Ints, Mask

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.cells import Cells, read_cells
-from cpm._data.estimators import DEFAULT_METHOD, Summary, estimator, make_settings
-from cpm._data.expression import Expression, read_expression
-from cpm._data.genes import merging
-from cpm._data.lookup import column, select
-from cpm._data.storage import read_summary
+from cpm._inputs.cells import Cells, read_cells
+from cpm._inputs.expression import Expression, read_expression
+from cpm._inputs.genes import merging
+from cpm._inputs.lookup import column, select
 from cpm._messages import listing, logger
+from cpm._methods.estimators import DEFAULT_METHOD, Summary, estimator, make_settings
 from cpm._parallel import Workers
 from cpm._types import Ints, Mask, Selection
 
@@ -90,6 +89,7 @@ class SavedReference:
 
 def read_reference(
     adata: AnnData,
+    saved: SavedReference | None,
     *,
     method: str,
     use_rep: str | None,
@@ -98,18 +98,18 @@ def read_reference(
     use_raw: bool,
     scale: str,
 ) -> CellReference | SavedReference:
-    """Check everything about a reference that can be checked without reading it."""
+    """Check all that can be checked without reading the reference. `saved` is the summary that it holds, if any."""
     if not isinstance(adata, AnnData):
         raise TypeError(f"adata must be an AnnData of single cells, not {type(adata).__name__}.")
     params = {"use_rep": use_rep, "groupby": groupby, "layer": layer, "use_raw": use_raw}
-    if saved := read_summary(adata):
-        summary = saved[0]
+    if saved:
+        summary = saved.summary
         used = {"method": summary.method, "scale": summary.inputs["scale"], **summary.params}
         given = {"method": method is not DEFAULT_METHOD and method, "scale": scale != "auto" and scale, **params}
         for name, value in given.items():
             if value:
                 _require_same(name, value, used.get(name))
-        return SavedReference(*saved)
+        return saved
     if use_rep is None:
         raise TypeError(
             "use_rep is required: the obsm key or numeric obs column that holds the cells' states. "
@@ -141,11 +141,3 @@ def gene_mask(adata: AnnData, var: pd.DataFrame, mask_var: Selection | None) -> 
     mask = np.zeros(len(var), bool)
     mask[select(var.index, mask_var, "genes (mask_var)")] = True
     return mask
-
-
-def draw_seed(rng: Any) -> int:
-    """Turn the `rng` argument into one number, from which each step starts its own stream."""
-    try:
-        return int(np.random.default_rng(rng).integers(2**63))
-    except (TypeError, ValueError):
-        raise ValueError(f"rng must be a non-negative integer, a NumPy Generator or None, not {rng!r}.") from None

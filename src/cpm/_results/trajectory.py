@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.lookup import coordinates
-from cpm._data.result import Result
+from cpm._inputs.lookup import coordinates
 from cpm._messages import listing
+from cpm._results.result import Result
 from cpm._stats.bins import Bins, make_bins
 from cpm._types import Floats, Ints
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.bulk import load_bulk
-from cpm._data.lookup import select
-from cpm._data.result import Result
-from cpm._data.scales import BULK_SCALES
+from cpm._inputs.bulk import load_bulk
+from cpm._inputs.lookup import select
+from cpm._inputs.scales import BULK_SCALES
 from cpm._messages import listing
+from cpm._results.result import Result
 from cpm._types import Floats, Ints
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from cpm._data import blocks, scales
-from cpm._data.lookup import column, in_memory, numeric, unknown
+from cpm._inputs import blocks, scales
+from cpm._inputs.lookup import column, in_memory, numeric, unknown
 from cpm._messages import listing
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints, Mask

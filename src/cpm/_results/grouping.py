@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.lookup import column, coordinates, encode
-from cpm._data.result import Result
+from cpm._inputs.lookup import column, coordinates, encode
+from cpm._results.result import Result
 from cpm._stats.bins import Bins, make_bins
 from cpm._types import Ints
 

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._data.bulk import storable_index
-from cpm._data.cells import Cells
-from cpm._data.disk import holds_open_file
-from cpm._data.estimators import Summary, estimator
-from cpm._data.lookup import loaded
-from cpm._data.result import Result
+from cpm._inputs.bulk import storable_index
+from cpm._inputs.cells import Cells
+from cpm._inputs.disk import holds_open_file
+from cpm._inputs.lookup import loaded
 from cpm._messages import listing, warn
+from cpm._methods.estimators import Summary, estimator
+from cpm._methods.reference import SavedReference
+from cpm._results.result import Result
 
 FORMAT_VERSION = 1
 SUMMARY_KEY = "cpm_reference"
@@ -122,16 +123,16 @@ def write_summary(adata: AnnData, summary: Summary, var: pd.DataFrame) -> None:
     _write(adata, SUMMARY_KEY, entry, summary.cells)
 
 
-def read_summary(adata: AnnData) -> tuple[Summary, pd.DataFrame] | None:
-    """Return the summarised reference that `adata` is, with its genes, or None for ordinary cells."""
-    if not _is_ours(adata, SUMMARY_KEY):
+def read_summary(adata: AnnData) -> SavedReference | None:
+    """Return the summarised reference that `adata` is, or None for anything else."""
+    if not (isinstance(adata, AnnData) and _is_ours(adata, SUMMARY_KEY)):
         return None
     stored, cells = _open(adata, SUMMARY_KEY)
     if adata.n_obs != stored["n_obs"]:
         raise ValueError("This summarised reference has been subset. Subset the cells first, then summarise them.")
     statistics = _record(estimator(stored["method"]).Statistics, stored["statistics"])
     params, inputs, settings = _plain(stored["params"]), _plain(stored["inputs"]), json.loads(stored["settings"])
-    return Summary(stored["method"], statistics, cells, params, inputs, settings), loaded(stored["var"])
+    return SavedReference(Summary(stored["method"], statistics, cells, params, inputs, settings), loaded(stored["var"]))
 
 
 def _position_key(key: str) -> str:

@@ -1,1 +1,0 @@
-"""The boundary between AnnData and the numerical code."""
