@@ -19,7 +19,7 @@ def tables(adata: AnnData, result: Result, key: str, binning: dict[str, Any] | N
     found = {}
     if result.has_fractions:
         found["fractions.csv"] = get.fractions(adata, key=key)
-    if result.params.get("type_scores"):
+    if result.type_scores is not None:
         found["type_scores.csv"] = get.type_scores(adata, key=key)
     if binning is not None:
         types = result.cells.types

@@ -5,8 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from cpm._density import uncertainty
 from cpm._density.mixture import SHAPE_KERNEL
 from cpm._density.space import Space, by_type, matern
+from cpm._limits import check_size
+from cpm._model import CellGroups, GroupExpression, GroupSums
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints
 
@@ -38,10 +41,45 @@ class Model:
         """The number of reference cells of each type that the model was fitted with."""
         return np.add.reduceat(self.anchor_cells, self.space.starts[:-1])
 
-    @property
-    def n_cells(self) -> int:
-        """The number of reference cells that the model was fitted with."""
-        return int(self.anchor_cells.sum())
+    def cells_per_type(self) -> Floats:
+        """Return `type_cells`."""
+        return self.type_cells
+
+    def type_fractions(self, samples: Ints) -> Floats:
+        """Return samples x types."""
+        return self.fractions[samples]
+
+    def fraction_bounds(self, cells: CellGroups, samples: Ints, level: float) -> Floats:
+        """Bound each group's fraction."""
+        return uncertainty.fraction_bounds(self, cells, samples, level)
+
+    def fold_change_bounds(self, cells: CellGroups, samples: Ints, controls: Ints, level: float) -> Floats:
+        """Bound each group's log2 fold change."""
+        return uncertainty.fold_change_bounds(self, cells, samples, controls, level)
+
+    def expected_expression(self, samples: Ints) -> Floats:
+        """Return samples x shared genes."""
+        return self.anchor_weights[samples] @ self.profiles
+
+    def group_expression(self, cells: CellGroups, sums: GroupSums, samples: Ints, genes: Ints) -> GroupExpression:
+        """Give each cell the profile of its nearest anchor."""
+        n_anchors, grouped = len(self.anchor_cells), cells.groups >= 0
+        check_size(
+            8 * len(samples) * (cells.n_groups + 1) * n_anchors,
+            f"The expression of {cells.n_groups:,} states in {len(samples):,} samples",
+            "Ask for part of it with samples=.",
+        )
+        pairs = np.where(grouped, cells.groups * n_anchors + self.space.assign(cells.types, cells.positions), -1)
+        weights = sums(pairs, cells.n_groups * n_anchors).T.reshape(len(samples), cells.n_groups, n_anchors)
+        # Cells in no group, and cells that a subset has dropped, still contribute to the bulk.
+        counted = np.bincount(pairs[grouped] % n_anchors, minlength=n_anchors)
+        if (missing := np.maximum(1 - counted / self.anchor_cells, 0)).any():
+            rest = self.anchor_weights[samples] * missing
+            rest *= (np.maximum(1 - weights.sum(axis=(1, 2)), 1e-12) / rest.sum(axis=1))[:, None]
+            weights = np.concatenate([weights, rest[:, None]], axis=1)
+        weights = weights.astype(np.float32)
+        parts = (weights.reshape(-1, n_anchors) @ self.profiles[:, genes]).reshape(len(samples), -1, len(genes))
+        return GroupExpression(weights.sum(axis=2), parts, weights.sum(axis=1) @ self.profiles)
 
     def shape_columns(self, type_: int) -> slice:
         """Return one type's columns of `shapes`."""

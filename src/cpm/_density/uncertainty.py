@@ -1,14 +1,19 @@
 """The posterior spread of any group's fraction, by the delta method."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit, logit
 
-from cpm._density.model import Model
 from cpm._density.robust import row_dots
 from cpm._density.space import by_type
+from cpm._model import CellGroups, log2_fold_change, normal_quantiles
 from cpm._types import Floats, Ints
+
+if TYPE_CHECKING:
+    from cpm._density.model import Model
 
 # The sd of a region's log share of its type that a smooth shape cannot follow, such as a donor's own clusters.
 ROUGHNESS = 0.1
@@ -29,8 +34,25 @@ class Spread:
     trace: Floats
 
 
+def fraction_bounds(model: "Model", cells: CellGroups, samples: Ints, level: float) -> Floats:
+    """Return 2 x groups x samples, from a normal error in the logit."""
+    found, z = spread(model, *cells, samples, 0), normal_quantiles(level)
+    fractions = np.minimum(found.fractions, 1 - 1e-6)
+    lower, upper = expit(logit(fractions) + z * np.sqrt(found.variance) / (1 - fractions + 1e-4))
+    # Genes cannot tell a trace from nothing, and no bound on a log scale would ever reach zero.
+    lower = np.clip(fractions + z[0] * np.sqrt(fractions**2 * found.variance + found.trace**2), 0, lower)
+    return np.array([lower, np.maximum(upper, np.minimum(found.fractions, 1))])
+
+
+def fold_change_bounds(model: "Model", cells: CellGroups, samples: Ints, controls: Ints, level: float) -> Floats:
+    """Return 2 x groups x samples, from a normal error in the log ratio."""
+    found = spread(model, *cells, np.concatenate([samples, controls]), len(controls))
+    change = log2_fold_change(found.fractions, len(controls), cells.sizes / model.type_cells.sum())
+    return change + normal_quantiles(level) * np.sqrt(found.variance[:, : len(samples)]) / np.log(2)
+
+
 def spread(
-    model: Model, types: Ints, positions: Floats, groups: Ints, n_groups: int, samples: Ints, n_controls: int
+    model: "Model", types: Ints, positions: Floats, groups: Ints, n_groups: int, samples: Ints, n_controls: int
 ) -> Spread:
     """Return the spread of groups that all hold cells. With controls, the last samples, it is that of the ratio."""
     present = np.unique(types)
@@ -73,7 +95,7 @@ def spread(
 
 
 def _moments(
-    model: Model, type_: int, positions: Floats, groups: Ints, n_groups: int, samples: Ints
+    model: "Model", type_: int, positions: Floats, groups: Ints, n_groups: int, samples: Ints
 ) -> tuple[Floats, Floats]:
     """Return groups x samples sums of the map, and of the map times each pattern along a third axis."""
     if len(groups) == model.type_cells[type_] and not np.ptp(groups):

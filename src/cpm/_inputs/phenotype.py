@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,15 @@ from cpm._types import Floats, Ints, Seed, Selection
 
 MAX_DRAWS = 1_000_000
 MAX_COVARIATE_LEVELS = 2000
+
+
+class Phenotype(NamedTuple):
+    """The fields of a `Study` that come from the samples' annotations."""
+
+    contrast: str
+    n_left_out: int
+    samples: Ints
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -68,10 +77,27 @@ def read_study(
     """Set up a study on those samples of `names` that `bulk` annotates in full and `samples` selects."""
     if method not in ("pearson", "spearman"):
         raise ValueError(f"method must be 'pearson' or 'spearman', not {method!r}.")
+    covariates = [covariates] if isinstance(covariates, str) else [] if covariates is None else list(covariates)
+    found = read_phenotype(names, bulk, phenotype, covariates, samples)
+    _check_draws(n_permutations, "n_permutations", len(found.samples))
+    described = (phenotype, found.contrast, ", ".join(map(str, covariates)), method)
+    study = Study(*described, int(n_permutations), draw_seed(rng), found.n_left_out, found.samples, found.values)
+    _check_design(study)
+    if found.n_left_out:
+        logger.warning(
+            "Left out %d samples that lack abundances or a value of %s. %d remain.",
+            *(found.n_left_out, listing([phenotype, *covariates]), len(found.samples)),
+        )
+    return study
+
+
+def read_phenotype(
+    names: pd.Index, bulk: AnnData | pd.DataFrame, phenotype: str, covariates: Sequence[str], samples: Selection | None
+) -> Phenotype:
+    """Align a phenotype and its covariates with the samples of `names`, and encode them as numbers."""
     if not isinstance(phenotype, str):
         raise TypeError("phenotype must be the name of a column. Add the values to bulk.obs first.")
     annotations = _annotations(bulk)
-    covariates = [covariates] if isinstance(covariates, str) else [] if covariates is None else list(covariates)
     table = pd.concat(
         [column(annotations, name, "the samples' annotations") for name in [phenotype, *covariates]], axis=1
     )
@@ -87,20 +113,11 @@ def read_study(
             f"Only {len(kept)} of the selected samples have abundances and values of {listing(table.columns)}, and a "
             f"correlation needs at least {MIN_DEGREES_OF_FREEDOM + 2}. Select more samples."
         )
-    _check_draws(n_permutations, "n_permutations", len(kept))
 
     response, *others = (values.infer_objects() for _, values in table.iloc[kept].items())
     values, contrast = _encode_phenotype(response)
     encoded = np.column_stack([values, *map(_encode_covariate, others)])
-    described = (phenotype, contrast, ", ".join(map(str, covariates)), method)
-    study = Study(*described, int(n_permutations), draw_seed(rng), n_left_out, positions[kept], encoded)
-    _check_design(study)
-    if n_left_out:
-        logger.warning(
-            "Left out %d samples that lack abundances or a value of %s. %d remain.",
-            *(n_left_out, listing(table.columns), len(kept)),
-        )
-    return study
+    return Phenotype(contrast, n_left_out, positions[kept], encoded)
 
 
 def _annotations(bulk: AnnData | pd.DataFrame) -> pd.DataFrame:

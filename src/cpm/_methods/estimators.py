@@ -9,6 +9,8 @@ from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import unknown
 from cpm._messages import listing
 from cpm._methods import METHODS
+from cpm._model import FractionModel, ScoreModel
+from cpm._types import Mask
 
 
 class _Default(str):
@@ -24,9 +26,15 @@ class Estimator:
 
     Settings: Any
     Statistics: Any
-    Model: Any
-    summarize: Callable[..., Any]
-    fit: Callable[..., Any]
+    Model: type[FractionModel] | type[ScoreModel]
+    summarize: Callable[..., tuple[Any, Mask]]
+    fit: Callable[..., tuple[FractionModel | ScoreModel, dict[str, Any]]]
+    summary_settings: tuple[str, ...] = ()  # those that shape a summary, and so cannot change after it
+
+    @property
+    def gives_scores(self) -> bool:
+        """Whether its maps are signed scores, and not fractions."""
+        return issubclass(self.Model, ScoreModel)
 
 
 @dataclass(frozen=True)

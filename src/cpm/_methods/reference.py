@@ -78,8 +78,8 @@ class SavedReference:
         """Check and collect the method's settings. Those given to `tl.summarize` hold, unless they are given again."""
         used = make_settings(self.method, self.summary.settings)
         settings = make_settings(self.method, self.summary.settings | given)
-        if "n_landmarks" in given:
-            _require_same("n_landmarks", settings.n_landmarks, used.n_landmarks)
+        for name in estimator(self.method).summary_settings:
+            _require_same(name, getattr(settings, name), getattr(used, name))
         return settings
 
     def summarize(self, genes: Ints, **_: Any) -> Summary:

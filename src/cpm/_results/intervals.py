@@ -1,12 +1,11 @@
 """Lower and upper bounds for groups of a result's cells."""
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
 
-from cpm._density.uncertainty import spread
 from cpm._limits import check_size
+from cpm._model import CellGroups, ScoreModel
 from cpm._parallel import progress
-from cpm._results.result import FRACTION, SCORE, Result
+from cpm._results.result import FRACTION, Result
 from cpm._types import Floats, Ints
 
 _BLOCK_VALUES = 2**22
@@ -29,28 +28,20 @@ def bounds(result: Result, groups: Ints, n_groups: int, samples: Ints, level: fl
 
     width = min(len(samples), _BLOCK_SAMPLES) + len(result.controls)
     step = max(1, _BLOCK_VALUES // (width * 16 * len(result.cells.groups)))
-    table, z = np.full((2, n_groups, len(samples)), np.nan), ndtri((1 + level) / 2) * np.array([-1, 1])[:, None, None]
+    table = np.full((2, n_groups, len(samples)), np.nan)
     for first in progress(range(0, len(filled), step), "Computing intervals"):
         part = slice(*np.searchsorted(row_ranks, [first, first + step]))
         for start in range(0, len(samples), _BLOCK_SAMPLES):
             columns = slice(start, start + _BLOCK_SAMPLES)
-            block = _block(result, rows[part], row_ranks[part] - first, samples[columns], z, unit)
+            block = _block(result, rows[part], row_ranks[part] - first, samples[columns], level, unit)
             table[:, filled[first : first + step], columns] = block
     return table
 
 
-def _block(result: Result, rows: Ints, groups: Ints, samples: Ints, z: Floats, unit: str) -> Floats:
-    sizes = np.bincount(groups).astype(float)
-    cells = (result.cells.types[rows], result.cells.positions[rows], groups, len(sizes))
-    if unit == SCORE:
-        total, sd = result.model.sum_groups(*cells, samples)
-        return (total + z * sd) / sizes[:, None]
+def _block(result: Result, rows: Ints, groups: Ints, samples: Ints, level: float, unit: str) -> Floats:
+    cells = CellGroups(result.cells.types[rows], result.cells.positions[rows], groups, int(groups.max()) + 1)
+    if isinstance(result.model, ScoreModel):
+        return result.model.score_bounds(cells, samples, level)
     if unit == FRACTION:
-        found = spread(result.model, *cells, samples, 0)
-        fractions = np.minimum(found.fractions, 1 - 1e-6)
-        lower, upper = expit(logit(fractions) + z * np.sqrt(found.variance) / (1 - fractions + 1e-4))
-        # Genes cannot tell a trace from nothing, and no bound on a log scale would ever reach zero.
-        lower = np.clip(fractions + z[0] * np.sqrt(fractions**2 * found.variance + found.trace**2), 0, lower)
-        return np.array([lower, np.maximum(upper, np.minimum(found.fractions, 1))])
-    found = spread(result.model, *cells, result.with_controls(samples), len(result.controls))
-    return result.in_unit(found.fractions, sizes) + z * np.sqrt(found.variance[:, : len(samples)]) / np.log(2)
+        return result.model.fraction_bounds(cells, samples, level)
+    return result.model.fold_change_bounds(cells, samples, result.controls, level)

@@ -9,6 +9,7 @@ from cpm._inputs.lookup import select
 from cpm._inputs.scales import BULK_SCALES
 from cpm._messages import listing
 from cpm._results.result import Result
+from cpm._stats.logs import padded_logs
 from cpm._types import Floats, Ints
 
 
@@ -31,3 +32,10 @@ def observed_values(result: Result, bulk: AnnData | pd.DataFrame, samples: Ints)
         )
     rows = select(loaded.obs.index, result.samples.index[samples], "samples of this bulk")
     return loaded.values[np.ix_(rows, genes)]
+
+
+def fit_tables(result: Result, bulk: AnnData | pd.DataFrame, samples: Ints) -> list[pd.DataFrame]:
+    """Return the observed and the expected expression, as `samples` x genes on one relative log10 scale."""
+    expected = result.require_fractions("Expected expression").expected_expression(samples)
+    tables = padded_logs(observed_values(result, bulk, samples), expected)
+    return [pd.DataFrame(logs / np.log(10), result.samples.index[samples], result.genes.index) for logs in tables]

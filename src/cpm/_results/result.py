@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import select
 from cpm._limits import check_size
 from cpm._messages import listing
+from cpm._model import FractionModel, ScoreModel, log2_fold_change
 from cpm._parallel import Workers, progress
 from cpm._stats.groups import membership
 from cpm._types import Floats, Ints, Selection
@@ -24,7 +26,7 @@ class Result:
     """What `tl.deconvolve` found. Methods take samples and cells as positions, from `select_samples` and `cells`."""
 
     method: str
-    model: Any
+    model: FractionModel | ScoreModel
     cells: Cells
     samples: pd.DataFrame  # whether each sample is a control, and how well it fits
     annotations: pd.DataFrame  # the bulk's own columns
@@ -37,24 +39,32 @@ class Result:
         """The positions of the control samples."""
         return np.flatnonzero(self.samples["control"])
 
-    @property
+    @cached_property
     def has_fractions(self) -> bool:
-        """Whether the model knows absolute fractions, as the density model does unless it was given ratios."""
-        return self.method == "density" and self.inputs["bulk_scale"] != "log2ratio"
+        """Whether the model knows absolute fractions, which it cannot if it was given ratios."""
+        return isinstance(self.model, FractionModel) and self.inputs["bulk_scale"] != "log2ratio"
 
-    @property
+    @cached_property
     def unit(self) -> str:
         """What one entry of the map means."""
-        if self.method != "density":
+        if isinstance(self.model, ScoreModel):
             return SCORE
         return FRACTION if self.has_fractions and not len(self.controls) else FOLD_CHANGE
 
-    def require_fractions(self, caller: str) -> None:
-        """Refuse a call that needs fractions when there are none."""
-        if self.method != "density":
-            raise ValueError(f"{caller} needs fractions, but method='svr' gives scores. Use method='density'.")
+    @property
+    def type_scores(self) -> Floats | None:
+        """Samples x types, if the model scored whole types."""
+        return self.model.scores_of_types() if isinstance(self.model, ScoreModel) else None
+
+    def require_fractions(self, caller: str) -> FractionModel:
+        """Return the model to a call that needs fractions, or refuse the call."""
+        if not isinstance(self.model, FractionModel):
+            raise ValueError(
+                f"{caller} needs fractions, but method={self.method!r} gives scores. Use method='density'."
+            )
         if not self.has_fractions:
             raise ValueError(f"{caller} needs fractions, which log2 ratios do not give. Deconvolve the bulk's counts.")
+        return self.model
 
     def select_samples(self, selection: Selection | None) -> Ints:
         """Turn names, a mask or `{column: value}` of the bulk's annotations into positions."""
@@ -117,8 +127,8 @@ class Result:
 
     def sums(self, groups: Ints, n_groups: int, samples: Ints) -> Floats:
         """Return groups x samples: the model's raw values, summed over each group's cells (code -1: in no group)."""
-        if self.method == "density" and groups is self.cells.types and self._holds_all_cells():
-            return self.model.fractions[samples].T.copy()
+        if groups is self.cells.types and isinstance(self.model, FractionModel) and self._holds_all_cells(self.model):
+            return self.model.type_fractions(samples).T.copy()
         totals = np.zeros((n_groups, len(samples)))
         for part, values in self.blocks(samples, np.flatnonzero(groups >= 0), raw=True):
             present, members = membership(groups[part])
@@ -135,9 +145,9 @@ class Result:
         counts = np.bincount(groups[(groups >= 0) & self.cells.used], minlength=n_groups)
         return np.where(counts > 0, counts, np.nan)
 
-    def _holds_all_cells(self) -> bool:
+    def _holds_all_cells(self, model: FractionModel) -> bool:
         counts = np.bincount(self.cells.types[self.cells.used], minlength=len(self.cells.groups))
-        return np.array_equal(counts, self.model.type_cells)
+        return np.array_equal(counts, model.cells_per_type())
 
     def with_controls(self, samples: Ints) -> Ints:
         """Append the controls, where the unit compares with them."""
@@ -146,14 +156,9 @@ class Result:
     def in_unit(self, totals: Floats, sizes: Floats) -> Floats:
         """Convert raw sums over `sizes` cells, whose last columns are those that `with_controls` added."""
         totals[np.isnan(sizes)] = np.nan
-        sizes = sizes[:, None].astype(totals.dtype)
+        sizes = sizes.astype(totals.dtype)
         if self.unit == FRACTION:
             return totals
-        if self.unit == SCORE:
-            return totals / sizes
-        n_samples = totals.shape[1] - len(self.controls)
-        # Ratios are fitted against the reference's own composition, in which every cell has an equal share.
-        baseline = (
-            totals[:, n_samples:].mean(axis=1, keepdims=True) if len(self.controls) else sizes / self.model.n_cells
-        )
-        return np.log2(totals[:, :n_samples] / baseline)
+        if isinstance(self.model, ScoreModel):
+            return totals / sizes[:, None]
+        return log2_fold_change(totals, len(self.controls), sizes / int(self.model.cells_per_type().sum()))

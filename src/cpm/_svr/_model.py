@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from cpm._model import CellGroups, normal_quantiles
 from cpm._svr._space import neighbour_average
 from cpm._types import Floats, Ints
 
@@ -46,6 +47,15 @@ class Model:
     def evaluate(self, types: Ints, positions: Floats, samples: Ints) -> Floats:
         """Give the map at any points, as points x samples."""
         return self._smoother(types, positions) @ np.take(self.weights, samples, axis=1)
+
+    def score_bounds(self, cells: CellGroups, samples: Ints, level: float) -> Floats:
+        """Bound each group's mean score by its spread over the subsets."""
+        total, sd = self.sum_groups(*cells, samples)
+        return (total + normal_quantiles(level) * sd) / cells.sizes[:, None]
+
+    def scores_of_types(self) -> Floats | None:
+        """Give samples x types, if they were asked for."""
+        return self.type_scores.T if self.type_scores.size else None
 
     def sum_groups(
         self, types: Ints, positions: Floats, groups: Ints, n_groups: int, samples: Ints

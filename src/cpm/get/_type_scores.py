@@ -28,9 +28,9 @@ def type_scores(adata: AnnData, *, key: str = "cpm") -> pd.DataFrame:
     True
     """
     result = read_result(adata, key)
-    if not result.params.get("type_scores"):
+    if result.type_scores is None:
         raise ValueError(
             "This result has no type scores. Deconvolve with method='svr', type_scores=True, "
             "or use cpm.get.fractions with the default method."
         )
-    return pd.DataFrame(result.model.type_scores.T, result.samples.index, result.cells.groups, copy=True)
+    return pd.DataFrame(result.type_scores, result.samples.index, result.cells.groups, copy=True)

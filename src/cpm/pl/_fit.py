@@ -3,9 +3,8 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from cpm._results.observed import observed_values
+from cpm._results.observed import fit_tables
 from cpm._results.storage import read_result
-from cpm._stats.logs import padded_logs
 from cpm._types import Selection
 from cpm.pl._canvas import Canvas, Panels
 from cpm.pl._text import plain, wrapped
@@ -65,8 +64,7 @@ def fit(
     columns = result.select_samples(samples)
     if samples is None:
         columns = np.lexsort([table["fit_r"], ~table["poor_fit"]])[:_UNASKED_PANELS]
-    expected = result.model.anchor_weights[columns] @ result.model.profiles
-    observed, fitted = (logs / np.log(10) for logs in padded_logs(observed_values(result, bulk, columns), expected))
+    observed, fitted = (logs.to_numpy() for logs in fit_tables(result, bulk, columns))
     limits = (min(observed.min(), fitted.min()) - 0.1, max(observed.max(), fitted.max()) + 0.1)
 
     size = float(np.clip(12_000 / len(result.genes), 2, 16))

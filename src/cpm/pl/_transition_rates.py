@@ -6,7 +6,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from cpm._inputs.lookup import numeric
-from cpm._inputs.phenotype import read_study
+from cpm._inputs.phenotype import read_phenotype
 from cpm._types import Floats, Selection
 from cpm.pl._canvas import Canvas, Panels
 from cpm.pl._colors import ColorScale
@@ -63,18 +63,16 @@ def transition_rates(
         return canvas.finish(show)
 
     table = associate_table(rates, bulk, phenotype, samples=samples)
-    study = read_study(
-        rates.index, bulk, phenotype, covariates=None, samples=samples, method="pearson", n_permutations=2, rng=0
-    )
-    measured = study.values[:, 0]
+    found = read_phenotype(rates.index, bulk, phenotype, [], samples)
+    measured = found.values[:, 0]
     scale = ColorScale(measured, signed=False, vmin=float(measured.min()), vmax=float(measured.max()))
     canvas = Canvas(2, ax, size)
     left, right = canvas.axes
     _draw_rates(
-        left, values[study.samples], rates.columns, c=measured.repeat(n_rates), cmap=scale.cmap, norm=scale.norm
+        left, values[found.samples], rates.columns, c=measured.repeat(n_rates), cmap=scale.cmap, norm=scale.norm
     )
-    bar = scale.add_bar([left], study.label)
-    if study.contrast:
+    bar = scale.add_bar([left], table.attrs["phenotype"])
+    if found.contrast:
         bar.set_ticks([0, 1])
     draw_rows(right, table, 0.05)
     return canvas.finish(show)

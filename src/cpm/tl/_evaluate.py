@@ -10,7 +10,7 @@ from cpm._checks import check_count, check_range, draw_seed
 from cpm._inputs.lookup import coordinates, select, unknown
 from cpm._messages import listing, logger, quietly
 from cpm._methods import METHODS
-from cpm._methods.estimators import make_settings
+from cpm._methods.estimators import estimator, make_settings
 from cpm._parallel import Workers, progress, single_threaded_blas
 from cpm._simulation.comparators import COMPARATORS, predict
 from cpm._simulation.scores import SCORES, score_map
@@ -157,7 +157,7 @@ def evaluate(
             trial = pool.trial(halves[split], wanted, design=name, **shared, **simulation)
             for index, method in enumerate(methods):
                 estimate = estimate_map(method, trial, granularity=granularity, **shared, **settings.get(method, {}))
-                signed = method not in ("density", NULL)
+                signed = method in COMPARATORS or (method in METHODS and estimator(method).gives_scores)
                 table = pd.DataFrame(
                     score_map(trial.truth, estimate, trial.types, len(wanted), signed=signed), None, SCORES
                 )
@@ -206,7 +206,7 @@ def estimate_map(
     with quietly():
         deconvolve(reference, trial.bulk, **LAYOUT, bulk_scale="linear", rng=rng, n_jobs=n_jobs, **options)
     values = abundance(reference).to_numpy()[:, :n_treated]
-    return np.exp2(values) if method == "density" and n_controls else values
+    return np.exp2(values) if n_controls and not estimator(method).gives_scores else values
 
 
 def _summarize(trials: pd.DataFrame, groups: pd.Index, methods: list[str]) -> pd.DataFrame:

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -6,11 +7,12 @@ from anndata import AnnData
 
 from cpm._inputs.lookup import select
 from cpm._limits import check_size
+from cpm._model import CellGroups
 from cpm._results.grouping import Grouping, by_bins, by_column
 from cpm._results.observed import observed_values
 from cpm._results.result import Result
 from cpm._results.storage import read_result
-from cpm._types import Floats, Ints, Selection
+from cpm._types import Selection
 
 REST = "(other cells)"
 
@@ -70,7 +72,7 @@ def state_expression(
     (96, 2)
     """
     result = read_result(adata, key)
-    result.require_fractions("cpm.tl.state_expression")
+    model = result.require_fractions("cpm.tl.state_expression")
     if along is None and group is None:
         states = by_column(adata, result, groupby)
     elif groupby is None:
@@ -79,17 +81,18 @@ def state_expression(
         raise ValueError("Give either groupby, or along and group for bins, not both.")
     columns, chosen = result.select_samples(samples), select(result.genes.index, genes, "shared genes")
     check_size(
-        8 * len(columns) * (len(states.labels) + 1) * max(len(chosen), len(result.model.anchor_cells)),
+        8 * len(columns) * (len(states.labels) + 1) * len(chosen),
         f"The expression of {len(chosen):,} genes in {len(states.labels):,} states and {len(columns):,} samples",
         "Ask for part of it with genes= or samples=.",
     )
     observed = observed_values(result, bulk, columns)
-    weights, labels = _anchor_weights(result, states, columns)
-    fitted = weights.sum(axis=1) @ result.model.profiles
-    parts = weights.reshape(-1, weights.shape[2]) @ result.model.profiles[:, chosen]
-    parts *= np.repeat(observed[:, chosen] / fitted[:, chosen], len(labels), axis=0)
+    cells, labels = _filled_states(result, states)
+    fractions, parts, fitted = model.group_expression(cells, partial(result.sums, samples=columns), columns, chosen)
+    if fractions.shape[1] > len(labels):
+        labels = [*map(str, labels), REST]
+    parts *= (observed[:, chosen] / fitted[:, chosen])[:, None]
+    parts = parts.reshape(-1, len(chosen))
     depth = (np.sqrt(observed).sum(axis=1) / np.sqrt(fitted).sum(axis=1)) ** 2
-    fractions = weights.sum(axis=2)
 
     names = result.samples.index[columns].repeat(len(labels))
     state = pd.Categorical(labels * len(columns), categories=labels)
@@ -101,20 +104,11 @@ def state_expression(
     return AnnData(parts, obs=obs, var=pd.DataFrame(index=result.genes.index[chosen]), layers={"per_cell": per_cell})
 
 
-def _anchor_weights(result: Result, states: Grouping, samples: Ints) -> tuple[Floats, list[Any]]:
-    """Return samples x states x anchors fractions, and the states' labels. States without cells are left out."""
-    model, cells = result.model, result.cells
-    filled, codes = np.unique(states.codes[states.codes >= 0], return_inverse=True)
-    n_anchors, pairs = len(model.anchor_cells), np.full(len(cells.types), -1)
-    pairs[states.codes >= 0] = codes * n_anchors + model.space.assign(cells.types, cells.positions)[states.codes >= 0]
-    weights = result.sums(pairs, len(filled) * n_anchors, samples).T.reshape(len(samples), len(filled), n_anchors)
+def _filled_states(result: Result, states: Grouping) -> tuple[CellGroups, list[Any]]:
+    """Return the cells by state, and the states' labels. States without cells are left out."""
+    filled = np.unique(states.codes[states.codes >= 0])
+    codes = np.where(states.codes >= 0, np.searchsorted(filled, states.codes), -1)
     labels = states.labels[filled].tolist()
     if states.bins is not None:
         labels = [", ".join(f"{midpoint:.6g}" for midpoint in np.ravel(label)) for label in labels]
-    # Cells in no state, and cells that a subset has dropped, still contribute to the bulk.
-    counted = np.bincount(pairs[pairs >= 0] % n_anchors, minlength=n_anchors)
-    if (missing := np.maximum(1 - counted / model.anchor_cells, 0)).any():
-        rest = model.anchor_weights[samples] * missing
-        rest *= (np.maximum(1 - weights.sum(axis=(1, 2)), 1e-12) / rest.sum(axis=1))[:, None]
-        weights, labels = np.concatenate([weights, rest[:, None]], axis=1), [*map(str, labels), REST]
-    return weights.astype(np.float32), labels
+    return CellGroups(result.cells.types, result.cells.positions, codes, len(filled)), labels
