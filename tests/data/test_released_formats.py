@@ -7,6 +7,7 @@ import pytest
 from anndata import read_h5ad
 
 import cpm
+from cpm._results import migrations
 from tissue import Tissue, fitted
 
 FOLDER = Path(__file__).parent / "format_1"
@@ -25,3 +26,17 @@ def test_a_stored_summary_maps_new_samples_as_its_cells_do():
     reference, bulk = read_h5ad(FOLDER / "summary.h5ad"), tissue.cohort(4)
     cpm.tl.deconvolve(reference, bulk)
     np.testing.assert_allclose(reference.obsm["cpm"], fitted(tissue.reference(30), bulk).obsm["cpm"], rtol=1e-3)
+
+
+def test_reading_takes_each_missing_step_once_and_leaves_the_object_alone(monkeypatch):
+    def doubled(entry):
+        return {**entry, "model": {**entry["model"], "weights": 2 * entry["model"]["weights"]}}
+
+    adata = read_h5ad(FOLDER / "svr.h5ad")
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, doubled, doubled])
+    np.testing.assert_allclose(cpm.get.abundance(adata), 4 * adata.obsm["cpm"], atol=1e-4)
+    assert adata.uns["cpm"]["format_version"] == 1
+
+    cpm.tl.associate(adata, adata.uns["cpm"]["samples"], "fit_r")
+    assert adata.uns["cpm"]["format_version"] == migrations.current_format()
+    np.testing.assert_allclose(cpm.get.abundance(adata), 4 * adata.obsm["cpm"], atol=1e-4)

@@ -15,7 +15,7 @@ from cpm._inputs.lookup import column
 from cpm._inputs.phenotype import Study
 from cpm._messages import listing
 from cpm._results.result import FOLD_CHANGE, Result
-from cpm._results.storage import ASSOCIATIONS, STATISTICS, read_result, storable_name
+from cpm._results.storage import STATISTICS, read_result, read_studies, storable_name, write_study
 from cpm._stats.correlation import Design
 from cpm._types import Floats
 
@@ -52,15 +52,13 @@ def write_association(adata: AnnData, key: str, association: Association, per_ce
     """Store the study, and `STATISTICS` x cells."""
     for statistic, values in zip(STATISTICS, per_cell, strict=True):
         adata.obs[f"{association.name}_{statistic}"] = values
-    # New dictionaries, because a subset may share the old ones with its parent.
-    studies = {**adata.uns[key].get(ASSOCIATIONS, {}), association.name: dict(vars(association.study))}
-    adata.uns[key] = {**adata.uns[key], ASSOCIATIONS: studies}
+    write_study(adata, key, association.name, dict(vars(association.study)))
 
 
 def read_association(adata: AnnData, key: str, phenotype: str | None) -> Association:
     """Find a study by its phenotype or its `key_added`, neither of which is needed where there is only one."""
     result = read_result(adata, key)
-    studies = adata.uns[key].get(ASSOCIATIONS, {})
+    studies = read_studies(adata, key)
     names = [name for name in (phenotype, _default_name(key, phenotype)) if name is not None and name in studies][:1]
     names = names or [name for name, study in studies.items() if phenotype in (None, study["phenotype"])]
     if len(names) > 1:

@@ -17,9 +17,9 @@ from cpm._inputs.lookup import loaded
 from cpm._messages import listing, warn
 from cpm._methods.estimators import Summary, estimator
 from cpm._methods.reference import SavedReference
+from cpm._results.migrations import current_format, up_to_date
 from cpm._results.result import Result
 
-FORMAT_VERSION = 1
 SUMMARY_KEY = "cpm_reference"
 ASSOCIATIONS = "associations"
 STATISTICS = ("r", "pval", "fdr")
@@ -110,6 +110,18 @@ def read_result(adata: AnnData, key: str) -> Result:
     )
 
 
+def read_studies(adata: AnnData, key: str) -> Mapping[str, Any]:
+    """Return the stored studies of the result under `key`, by name."""
+    return up_to_date(adata.uns[key], key).get(ASSOCIATIONS, {})
+
+
+def write_study(adata: AnnData, key: str, name: str, study: dict[str, Any]) -> None:
+    """Add a study to a result, which is brought up to date so that it holds one format."""
+    entry = up_to_date(adata.uns[key], key)
+    # New dictionaries, because a subset may share the old ones with its parent.
+    adata.uns[key] = {**entry, ASSOCIATIONS: {**entry.get(ASSOCIATIONS, {}), name: study}}
+
+
 def write_summary(adata: AnnData, summary: Summary, var: pd.DataFrame) -> None:
     """Store a summarised reference, whose genes are those of `var`."""
     entry = {
@@ -145,7 +157,7 @@ def _is_ours(adata: AnnData, key: str) -> bool:
 
 def _header(method: str, cells: Cells, params: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": current_format(),
         "method": method,
         "params": {name: value for name, value in params.items() if value is not None},
         "inputs": inputs,
@@ -162,9 +174,7 @@ def _write(adata: AnnData, key: str, entry: dict[str, Any], cells: Cells) -> Non
 
 
 def _open(adata: AnnData, key: str) -> tuple[Mapping[str, Any], Cells]:
-    stored = adata.uns[key]
-    if stored["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"adata.uns[{key!r}] was written by a newer cpm. Upgrade cpm to read it.")
+    stored = up_to_date(adata.uns[key], key)
     if _position_key(key) not in adata.obsm:
         raise KeyError(f"adata.obsm[{_position_key(key)!r}] is part of the result, but is gone. Run cpm again.")
     groups = pd.Index(loaded(stored["groups"]).tolist())
