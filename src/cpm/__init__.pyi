@@ -3,4 +3,8 @@ from . import get as get
 from . import pl as pl
 from . import sim as sim
 from . import tl as tl
+from ._errors import InputError as InputError
+from ._errors import InputKeyError as InputKeyError
+from ._errors import InputTypeError as InputTypeError
+from ._errors import InputValueError as InputValueError
 from .io import read_bulk as read_bulk

@@ -1,22 +1,26 @@
 """Checks of numeric arguments."""
 
-from math import isfinite
+from math import inf, isfinite
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from cpm._errors import InputValueError
+from cpm._messages import spelled
 
-def check_count(name: str, value: Any, smallest: int) -> None:
-    """Refuse anything but an integer of at least `smallest`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < smallest:
-        raise ValueError(f"{name} must be an integer of at least {smallest}, not {value!r}.")
+
+def check_count(name: str, value: Any, smallest: int, largest: float = inf) -> None:
+    """Refuse anything but an integer from `smallest` to `largest`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not smallest <= int(value) <= largest:
+        span = f"of at least {smallest}" if largest == inf else f"from {smallest} to {largest:,}"
+        raise InputValueError(f"{spelled(name)} must be an integer {span}, not {value!r}.")
 
 
 def check_range(name: str, value: Any, low: float, high: float) -> None:
     """Refuse anything but a number from `low` to `high`."""
     if not (isinstance(value, Real) and isfinite(value) and low <= float(value) <= high):
-        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+        raise InputValueError(f"{spelled(name)} must be a number from {low:g} to {high:g}, not {value!r}.")
 
 
 def draw_seed(rng: Any) -> int:
@@ -24,4 +28,4 @@ def draw_seed(rng: Any) -> int:
     try:
         return int(np.random.default_rng(rng).integers(2**63))
     except (TypeError, ValueError):
-        raise ValueError(f"rng must be a non-negative integer, a NumPy Generator or None, not {rng!r}.") from None
+        raise InputValueError(f"rng must be a non-negative integer, a NumPy Generator or None, not {rng!r}.") from None

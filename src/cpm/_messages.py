@@ -1,15 +1,40 @@
 """Wording shared by errors, warnings and logs."""
 
 import logging
+import shlex
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 logger = logging.getLogger("cpm")
 _POOR_FIT = "Poor fit"
+# Not a context variable, because worker threads raise errors too.
+_spellings: dict[str, str] = {}
+
+
+@contextmanager
+def spelling(words: Mapping[str, str]) -> Iterator[None]:
+    """Let messages name Python's arguments and calls in other words, as the command line needs."""
+    _spellings.update(words)
+    try:
+        yield
+    finally:
+        _spellings.clear()
+
+
+def spelled(name: str) -> str:
+    """Name an argument or a call as the user would type it."""
+    return _spellings.get(name, name)
+
+
+def assigned(name: str, value: Any = ...) -> str:
+    """Write `name=value`, or `name=` without a value, as the user would type it."""
+    if name not in _spellings:
+        return f"{name}=" if value is ... else f"{name}={value!r}"
+    return _spellings[name] if value is ... or value is True else f"{_spellings[name]} {shlex.quote(str(value))}"
 
 
 def listing(items: Iterable[Any], limit: int = 6) -> str:

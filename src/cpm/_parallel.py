@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before the controller looks for it
 from threadpoolctl import ThreadpoolController
 
+from cpm._checks import check_count
+
 T = TypeVar("T")
 
 
@@ -48,8 +50,7 @@ class Workers:
         """Take the active Dask client, if any, and `n_jobs` threads (None or -1: as many as BLAS may use)."""
         if n_jobs is None or n_jobs == -1:
             n_jobs = max((library["num_threads"] for library in _blas().info()), default=1)
-        if not hasattr(n_jobs, "__index__") or n_jobs < 1:
-            raise ValueError(f"n_jobs must be a positive integer, or None for all cores, not {n_jobs!r}.")
+        check_count("n_jobs", n_jobs, 1)
         try:
             return cls(n_jobs, sys.modules["distributed"].default_client())
         except (KeyError, ValueError):

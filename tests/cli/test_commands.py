@@ -11,8 +11,7 @@ import pandas as pd
 import pytest
 
 import cpm
-from cpm._cli import _commands, _parser
-from cpm._cli._main import in_shell_words
+from cpm._cli import _commands, _options
 from cpm._methods import METHODS
 from cpm._methods.estimators import estimator
 
@@ -141,11 +140,25 @@ def test_errors_are_one_line_and_leave_nothing(run, folder, line, expected_statu
     assert set(folder.iterdir()) == before
 
 
-def test_messages_name_options_but_leave_the_users_words_alone():
-    message = "In n_jobs.csv, 'n_jobs' is\nodd. Pass missing='drop', decimal=',', use_raw=True or n_jobs."
-    assert in_shell_words(message, {"missing", "decimal", "use_raw", "n_jobs"}) == (
-        "In n_jobs.csv, 'n_jobs' is odd. Pass --missing drop, --decimal ',', --use-raw or --n-jobs."
-    )
+def test_messages_name_options_but_leave_the_users_words_alone(run, data):
+    data[1].mask(data[1] == data[1].max()).add_prefix("n_jobs=").to_csv("bulk.csv")
+    (error,) = run(LINE)[2]
+    assert "'n_jobs=001'" in error
+    assert "Pass --missing drop" in error
+    with pytest.raises(cpm.InputValueError, match="Pass missing='drop'"):
+        cpm.read_bulk("bulk.csv")
+
+
+@pytest.mark.parametrize("kind", [KeyError, TypeError, ValueError])
+def test_a_fault_in_cpm_is_not_called_bad_input(run, monkeypatch, kind):
+    def fail(*_):
+        raise kind("fault")
+
+    monkeypatch.setattr(_commands, "open_reference", fail)
+    status, _, errors = run(LINE)
+    assert status == 70
+    assert errors[0].startswith("Traceback")
+    assert errors[-1].startswith("cpm: internal error: ")
 
 
 def test_demo(run, folder):
@@ -169,17 +182,18 @@ def test_options_are_those_of_the_python_calls():
     def keywords(function):
         return {name for name, item in inspect.signature(function).parameters.items() if item.kind is item.KEYWORD_ONLY}
 
-    options = _parser.REFERENCE | _parser.FITTING
+    options = _options.REFERENCE | _options.FITTING
     assert set(options) == keywords(cpm.tl.deconvolve) - {"copy"}
-    assert set(_parser.REFERENCE) == keywords(cpm.tl.summarize)
-    assert set(_parser.READING) == keywords(cpm.read_bulk)
+    assert set(_options.REFERENCE) == keywords(cpm.tl.summarize)
+    assert set(_options.READING) == keywords(cpm.read_bulk)
     hints = get_type_hints(cpm.tl.deconvolve)
     for name in ("method", "scale", "bulk_scale"):
         assert set(options[name]["choices"]) == set(get_args(hints[name]))
     for method in METHODS:
-        settings = _parser.settings_of(method)
-        assert list(settings) == [field.name for field in fields(estimator(method).Settings)]
-    assert _parser.settings_of("svr")["n_neighbors"]["help"].startswith("Cells in a neighbourhood")
+        settings = fields(estimator(method).Settings)
+        assert list(_options.SETTINGS[method]) == [field.name for field in settings]
+        for field in settings:
+            assert not field.default or f"(default: {field.default})" in _options.SETTINGS[method][field.name]["help"]
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,13 @@ import pandas as pd
 
 import cpm
 from cpm._cli import _figures
+from cpm._cli._options import READING
 from cpm._cli._output import check_folder, not_ours, replacing, write_manifest
-from cpm._cli._parser import READING
 from cpm._cli._tables import tables, write_table
+from cpm._errors import InputValueError
 from cpm._inputs.disk import open_reference
 from cpm._inputs.lookup import coordinates
-from cpm._messages import listing
+from cpm._messages import assigned, listing
 from cpm._results import storage
 from cpm._stats.bins import make_bins
 
@@ -69,7 +70,7 @@ def summarize(options: dict[str, Any]) -> list[str]:
     """Save the summary of a reference."""
     reference, output = options.pop("reference"), options.pop("output")
     if output.suffix.lower() != ".h5ad":
-        raise ValueError(f"The summary is an h5ad file. End its name in .h5ad, unlike {str(output)!r}.")
+        raise InputValueError(f"The summary is an h5ad file. End its name in .h5ad, unlike {str(output)!r}.")
     with replacing(output, [reference], _check_summary) as path:
         adata = open_reference(reference)
         summary = cpm.tl.summarize(adata, **_with_cell_sizes(options, adata))
@@ -83,7 +84,7 @@ def demo(options: dict[str, Any]) -> list[str]:
     """Map the example mixtures, and compare with what was mixed."""
     output = options["output"]
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"End the figure's name in .png, .svg or .pdf, unlike {str(output)!r}.")
+        raise InputValueError(f"End the figure's name in .png, .svg or .pdf, unlike {str(output)!r}.")
     with replacing(output, [], _check_demo) as path:
         adata, bulk = cpm.datasets.pbmc()
         cpm.tl.deconvolve(adata, bulk, use_rep="X_state", groupby="cell_type")
@@ -118,7 +119,9 @@ def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 def _check_reporting(adata: ad.AnnData, binning: dict[str, Any], basis: str | None, use_rep: str | None) -> None:
     """Refuse now what would otherwise fail only after the fit."""
     if basis is not None and coordinates(adata, basis).shape[1] < 2:
-        raise ValueError(f"basis={basis!r} has one dimension. Name an embedding, or pass it to along=.")
+        raise InputValueError(
+            f"{assigned('basis', basis)} has one dimension. Name an embedding, or pass it to {assigned('along')}."
+        )
     if binning:
         along = binning.get("along", use_rep)
         positions = np.zeros((1, 1)) if along is None else coordinates(adata, along)
@@ -148,12 +151,13 @@ def _controls(words: list[str], obs: pd.DataFrame) -> list[str] | dict[str, list
     if not conditions:
         return words
     if len(conditions) < len(words):
-        raise ValueError(
-            f"control= takes sample names or conditions such as treatment=pbs, not both: {listing(words)}."
+        raise InputValueError(
+            f"{assigned('control')} takes sample names or conditions such as treatment=pbs, not both: {listing(words)}."
         )
     if not len(obs.columns):
-        raise ValueError(
-            f"The samples have no metadata in which to find {conditions[0]!r}. Pass a table with metadata=."
+        raise InputValueError(
+            f"The samples have no metadata in which to find {conditions[0]!r}. "
+            f"Pass a table with {assigned('metadata')}."
         )
     wanted: dict[str, list[Any]] = {}
     for condition in conditions:

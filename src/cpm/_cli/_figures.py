@@ -12,6 +12,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from cpm import pl
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import coordinates
 from cpm._messages import warn
 from cpm._results.result import Result
@@ -37,7 +38,7 @@ def write_overview(
     for name, plot in plots.items():
         try:
             figure = np.ravel(plot(adata, key=key, show=False))[0].figure
-        except ValueError as error:  # Too many types to draw, say. That is no reason to lose the numbers.
+        except InputValueError as error:  # Too many types to draw, say. That is no reason to lose the numbers.
             warn(f"Left out {name}. {error}")
             continue
         figure.savefig(folder / name, dpi=_DPI)

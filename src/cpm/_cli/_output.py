@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from cpm._errors import InputValueError
 from cpm._messages import listing
 
 MANIFEST = "cpm.json"
@@ -22,7 +23,7 @@ def replacing(output: Path, inputs: Sequence[Path], check_owner: Callable[[Path]
     for path in inputs:
         source = path.expanduser().resolve()
         if source.is_relative_to(target) or target.is_relative_to(source):
-            raise ValueError(f"The output {output} overlaps the input {path}. Choose another place with -o.")
+            raise InputValueError(f"The output {output} overlaps the input {path}. Choose another place with -o.")
     if target.exists():
         check_owner(target)
     # Beside the output or its nearest existing folder, because a rename is atomic only within one file system.
@@ -58,7 +59,7 @@ def check_folder(folder: Path) -> None:
     if not folder.is_dir():
         raise FileExistsError(f"{folder} is a file, but the output is a folder. Choose another name with -o.")
     if folder == Path.cwd() or os.path.ismount(folder):
-        raise ValueError(f"{folder} is in use and cannot be replaced. Name a folder inside it with -o.")
+        raise InputValueError(f"{folder} is in use and cannot be replaced. Name a folder inside it with -o.")
     try:
         digests = dict(json.loads((folder / MANIFEST).read_text("utf-8"))["sha256"])
         expected = _FILE_BROWSER_LITTER | {MANIFEST}

@@ -17,6 +17,7 @@ from cpm._density.observations import Observations
 from cpm._density.profiles import denoise
 from cpm._density.samples import Cohort, fit_samples, sample_noise
 from cpm._density.statistics import Statistics
+from cpm._errors import InputTypeError, InputValueError
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints
 
@@ -43,15 +44,15 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not isinstance(self.independent, bool | np.bool_):
-            raise TypeError(f"independent must be True or False, not {self.independent!r}.")
+            raise InputTypeError(f"independent must be True or False, not {self.independent!r}.")
         if self.cell_sizes is None:
             return
         if not hasattr(self.cell_sizes, "items"):
-            raise TypeError("cell_sizes must map each cell type to its size, as in {'T': 1, 'Mono': 2.5}.")
+            raise InputTypeError("cell_sizes must map each cell type to its size, as in {'T': 1, 'Mono': 2.5}.")
         object.__setattr__(self, "cell_sizes", {str(name): size for name, size in self.cell_sizes.items()})
         for name, size in self.cell_sizes.items():
             if not (isinstance(size, Real) and 0 < float(size) < np.inf):
-                raise ValueError(f"cell_sizes must be positive numbers, but that of {name!r} is {size!r}.")
+                raise InputValueError(f"cell_sizes must be positive numbers, but that of {name!r} is {size!r}.")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from cpm._density.space import Space
+from cpm._errors import InputValueError
 from cpm._stats.kernel import kernel
 from cpm._types import Floats, Ints
 
@@ -49,7 +50,7 @@ class Tally:
             array.astype(np.int32, copy=False).view(np.uint32) for array in (block.indices, block.indptr)
         )
         if indices.max(initial=0) >= len(self.copy_of) or indptr.max() > min(len(indices), len(block.data)):
-            raise ValueError("The reference's sparse matrix is corrupt: it points past its end. Save it again.")
+            raise InputValueError("The reference's sparse matrix is corrupt: it points past its end. Save it again.")
         sizes, merged = np.zeros(len(anchors)), np.zeros(len(self.genes) - len(self.copy_of), np.float32)
         # Cells go by anchor, so that the rows being added to stay in the cache.
         order, types = np.argsort(anchors, kind="stable"), self.type_of_anchor[anchors]

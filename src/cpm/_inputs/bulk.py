@@ -10,12 +10,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs import blocks, scales
 from cpm._inputs.expression import other_layers
 from cpm._inputs.genes import GeneMatch, TooFewGenesError, match_genes, merging
 from cpm._inputs.lookup import in_memory, unknown
 from cpm._limits import check_size
-from cpm._messages import listing, logger
+from cpm._messages import listing, logger, spelled
 from cpm._types import Floats, Mask
 
 # With fewer genes, the shape of a sample says little about its scale.
@@ -57,28 +58,31 @@ def load_bulk(
         if not _matches(reference_var, obs, gene_symbols if gene_symbols in reference_var.columns else None):
             raise error from None
         if isinstance(bulk, AnnData):
-            raise ValueError("The bulk is transposed: its observations are genes. Pass bulk.T.") from None
+            raise InputValueError(
+                f"The bulk is transposed: its observations are genes. Pass {spelled('bulk.T')}."
+            ) from None
         logger.info("The bulk table has genes in rows, so it is read transposed.")
         obs, var, transposed = var, obs, True
         genes = match_genes(reference_var, var, gene_symbols=gene_symbols, mask=mask)
     if not len(obs):
-        raise ValueError("The bulk has no samples.")
+        raise InputValueError("The bulk has no samples.")
     if obs.index.has_duplicates:
-        raise ValueError(
+        raise InputValueError(
             f"The bulk has duplicate sample names: {listing(obs.index[obs.index.duplicated()].unique())}. "
             "Rename them, for example with bulk.obs_names_make_unique()."
         )
     check_size(
         4 * len(obs) * len(genes.table),
         f"A bulk of {len(obs):,} samples and {len(genes.table):,} shared genes",
-        "Fit one cohort at a time against a reference from cpm.tl.summarize, or pass fewer genes with mask_var.",
+        f"Fit one cohort at a time against a reference from {spelled('cpm.tl.summarize')}, or pass fewer genes with "
+        f"{spelled('mask_var')}.",
     )
     matrix = _matrix(bulk, layer)
     matrix = blocks.by_rows(matrix.T if transposed else matrix)
     try:
         found = _scale(matrix, scale, bulk, layer)
-    except ValueError as error:
-        raise ValueError(f"The bulk: {error}") from None
+    except InputValueError as error:
+        raise InputValueError(f"The bulk: {error}") from None
     values = _shared_values(matrix, found, genes, obs.index, var.index)
     column = genes.record["bulk_column"]
     return Bulk(values, obs, found, genes, pd.Index(var[column]) if column in var.columns else var.index, transposed)
@@ -86,7 +90,7 @@ def load_bulk(
 
 def _annotations(bulk: AnnData | pd.DataFrame, layer: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not isinstance(bulk, AnnData | pd.DataFrame):
-        raise TypeError(
+        raise InputTypeError(
             f"bulk must be an AnnData or a DataFrame, not {type(bulk).__name__}. Read files with cpm.read_bulk."
         )
     layers: Any = bulk.layers if isinstance(bulk, AnnData) else {}
@@ -122,7 +126,9 @@ def _matrix(bulk: AnnData | pd.DataFrame, layer: str | None) -> Any:
     if isinstance(bulk, AnnData):
         matrix = bulk.X if layer is None else bulk.layers[layer]
         if matrix is None:
-            raise ValueError(f"bulk.X is empty. Set bulk_layer to one of {listing(filter(None, bulk.layers))}.")
+            raise InputValueError(
+                f"bulk.X is empty. Set {spelled('bulk_layer')} to one of {listing(filter(None, bulk.layers))}."
+            )
         return matrix
     dtypes = set(bulk.dtypes)
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "iuf":
@@ -132,7 +138,7 @@ def _matrix(bulk: AnnData | pd.DataFrame, layer: str | None) -> Any:
             return bulk.to_numpy(np.float32, na_value=np.nan)
     text = bulk.map(lambda value: not isinstance(value, Real)) & bulk.notna()
     names = min(bulk.columns[text.any()], bulk.index[text.any(axis=1)], key=len)
-    raise TypeError(f"The bulk table holds text in {listing(names)}. Keep only expression values.")
+    raise InputTypeError(f"The bulk table holds text in {listing(names)}. Keep only expression values.")
 
 
 def _dense(matrix: Any, rows: slice) -> Floats:
@@ -172,14 +178,14 @@ def _shared_values(matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: 
         low, high = block.min(axis=1), block.max(axis=1)
         if not np.isfinite([low, high]).all():
             bad = ~np.isfinite(block)
-            raise ValueError(
+            raise InputValueError(
                 f"The bulk holds NaN or infinite values, in samples {listing(samples[rows][bad.any(axis=1)], 3)} and "
                 f"genes {listing(names[bad.any(axis=0)], 3)}. Remove those genes or samples."
             )
         if (odd := (low < 0) & (not scale.signed) | (high > scales.MAX_LOGGED) & bool(scale.log_base)).any():
-            raise ValueError(
+            raise InputValueError(
                 f"The values of samples {listing(samples[rows][odd])} are impossible on the scale {scale.name!r}. "
-                "Bring all samples to one scale, and name it with bulk_scale."
+                f"Bring all samples to one scale, and name it with {spelled('bulk_scale')}."
             )
         block = scale.undo(block)
         # With its default mode, `take` would fill a buffer first.
@@ -188,11 +194,11 @@ def _shared_values(matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: 
             values[rows, repeated] = block.take(copied, axis=1) @ merge_copies / divisor
         highest[rows] = values[rows].max(axis=1)
     if not highest.all():
-        raise ValueError(f"Samples {listing(samples[highest == 0])} are zero in every shared gene. Remove them.")
+        raise InputValueError(f"Samples {listing(samples[highest == 0])} are zero in every shared gene. Remove them.")
     if scale is not scales.LOG2_RATIO and (logged := _still_logged(values, highest)):
-        raise ValueError(
+        raise InputValueError(
             f"Read as {scale.name!r}, samples {listing(samples[logged])} look logged. "
-            "Bring all samples to one scale, and name it with bulk_scale."
+            f"Bring all samples to one scale, and name it with {spelled('bulk_scale')}."
         )
     return values
 

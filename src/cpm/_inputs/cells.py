@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import column, coordinates, encode
 from cpm._limits import MAX_TYPES
+from cpm._messages import assigned, spelled
 from cpm._types import Floats, Ints, Mask
 
 ONE_TYPE = "all"
@@ -31,7 +33,9 @@ class Cells:
         """Leave out more cells, and any type that this empties."""
         kept = self.used & ~dropped
         if not kept.any():
-            raise ValueError("No reference cell has counts, a type and a finite position. Check use_rep and groupby.")
+            raise InputValueError(
+                f"No reference cell has counts, a type and a finite position. Check {spelled('use_rep')} and groupby."
+            )
         present = np.bincount(self.types[kept], minlength=len(self.groups)) > 0
         return Cells(np.where(kept, np.cumsum(present)[self.types] - 1, -1), self.positions, self.groups[present])
 
@@ -57,17 +61,19 @@ def read_cells(adata: AnnData, use_rep: str, groupby: str | None) -> tuple[Cells
     """Return the cells, and how many are left out for each reason."""
     positions = coordinates(adata, use_rep)
     if positions.ndim != 2 or not positions.shape[1]:
-        raise ValueError(f"use_rep={use_rep!r} has shape {positions.shape}, but must be cells x dimensions.")
+        raise InputValueError(
+            f"{assigned('use_rep', use_rep)} has shape {positions.shape}, but must be cells x dimensions."
+        )
     types: Ints = np.zeros(adata.n_obs, np.intp)
     groups = pd.Index([ONE_TYPE])
     if groupby is not None:
         types, groups = encode(column(adata.obs, groupby, "adata.obs (groupby)"))
     if len(groups) > MAX_TYPES:
         # The fit holds a few square matrices with about 15 parameters a type on each side.
-        raise ValueError(
-            f"groupby={groupby!r} has {len(groups):,} types, which would need about "
+        raise InputValueError(
+            f"{assigned('groupby', groupby)} has {len(groups):,} types, which would need about "
             f"{48 * (15 * len(groups)) ** 2 / 1e9 + 0.01 * len(groups):,.0f} GB of memory; the limit is {MAX_TYPES} "
-            "types. Use broader types, and let use_rep describe the states within them."
+            f"types. Use broader types, and let {spelled('use_rep')} describe the states within them."
         )
     unplaced = np.asarray(~np.isfinite(positions).all(axis=1))
     left_out = {"n_without_type": int((types < 0).sum()), "n_without_position": int((unplaced & (types >= 0)).sum())}

@@ -10,6 +10,8 @@ from anndata import AnnData
 from anndata.abc import CSCDataset, CSRDataset
 from anndata.io import read_elem, sparse_dataset
 
+from cpm._errors import InputValueError
+
 
 def open_reference(path: str | PathLike[str]) -> AnnData:
     """Open an h5ad file or a zarr store. `X`, the layers and `raw.X` stay on disk."""
@@ -17,10 +19,10 @@ def open_reference(path: str | PathLike[str]) -> AnnData:
     if not path.exists():
         raise FileNotFoundError(f"The reference {str(path)!r} does not exist.")
     if not (path.is_dir() or h5py.is_hdf5(path)):
-        raise ValueError(f"The reference {str(path)!r} is neither an h5ad file nor a zarr store. Save it as one.")
+        raise InputValueError(f"The reference {str(path)!r} is neither an h5ad file nor a zarr store. Save it as one.")
     root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
     if "obs" not in root or "var" not in root:
-        raise ValueError(f"{str(path)!r} holds no AnnData. Save the reference with write_h5ad or write_zarr.")
+        raise InputValueError(f"{str(path)!r} holds no AnnData. Save the reference with write_h5ad or write_zarr.")
     parts: dict[str, Any] = {name: read_elem(root[name]) for name in ("obs", "var", "obsm", "uns") if name in root}
     if "raw/X" in root:
         parts["raw"] = {"X": _unread(root["raw/X"]), "var": read_elem(root["raw/var"])}

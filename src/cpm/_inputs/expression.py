@@ -10,9 +10,10 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cpm._errors import InputValueError
 from cpm._inputs import blocks, scales
 from cpm._inputs.lookup import column, in_memory, numeric, unknown
-from cpm._messages import listing
+from cpm._messages import assigned, listing
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints, Mask
 
@@ -63,7 +64,7 @@ class Expression:
         except _InvalidValuesError as error:
             problem, rows, columns, advice = error.args
             genes = f" and genes {listing(self.var.index[columns], 3)}" if len(columns) else ""
-            raise ValueError(
+            raise InputValueError(
                 f"{self.source} {problem}, in cells {listing(self.obs_names[rows], 3)}{genes}. {advice}"
             ) from None
 
@@ -162,27 +163,27 @@ def _of_counts(steps: Floats) -> Mask:
 def read_expression(adata: AnnData, *, layer: str | None, use_raw: bool, scale: str) -> Expression:
     """Choose the matrix, and work out its scale and its cells' sizes from its first rows."""
     if use_raw and layer is not None:
-        raise ValueError("Give either layer or use_raw=True, not both.")
+        raise InputValueError(f"Give either layer or {assigned('use_raw', True)}, not both.")
     if use_raw and adata.raw is None:
-        raise ValueError("use_raw=True, but adata.raw is empty. Leave it out to use adata.X.")
+        raise InputValueError(f"{assigned('use_raw', True)}, but adata.raw is empty. Leave it out to use adata.X.")
     if layer is not None and layer not in adata.layers:
         raise unknown(layer, "adata.layers", adata.layers)
     holder: Any = adata.raw if use_raw else adata
     source = "adata.raw.X" if use_raw else "adata.X" if layer is None else f"adata.layers[{layer!r}]"
     matrix = holder.X if layer is None else adata.layers[layer]
     if matrix is None or 0 in matrix.shape:
-        raise ValueError(f"{source} is empty. {_alternatives(adata)}")
+        raise InputValueError(f"{source} is empty. {_alternatives(adata)}")
     matrix = blocks.by_rows(matrix)
     rows, first = _peek(matrix)
     if first.data.min(initial=0) < 0:
-        raise ValueError(
+        raise InputValueError(
             f"{source} has negative values, as after scaling, which cpm cannot use: it needs counts or normalised "
             f"values, linear or logged. {_alternatives(adata)}"
         )
     try:
         found = _scale(adata, first, scale, () if use_raw else other_layers(adata, layer))
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
+    except InputValueError as error:
+        raise InputValueError(f"{source}: {error}") from None
     expression = Expression(matrix, in_memory(holder.var), adata.obs_names, source, found)
     return _with_sizes(expression, adata, rows, first)
 
@@ -211,19 +212,23 @@ def _layer_names(adata: AnnData) -> list[str]:
 
 def _alternatives(adata: AnnData) -> str:
     """Name the arguments that would choose a usable matrix."""
-    matrices: dict[str, Any] = {f"layer={name!r}": adata.layers[name] for name in _layer_names(adata)}
+    matrices: dict[str, Any] = {assigned("layer", name): adata.layers[name] for name in _layer_names(adata)}
     if adata.raw is not None:
-        matrices["use_raw=True (adata.raw)"] = adata.raw.X
+        matrices[f"{assigned('use_raw', True)} (adata.raw)"] = adata.raw.X
     usable = []
     for choice, matrix in matrices.items():
         if 0 in matrix.shape or (first := _peek(blocks.by_rows(matrix))[1]).data.min(initial=0) < 0:
             continue
         try:
             _scale(adata, first, "auto", ())
-        except ValueError:
-            choice += f" with scale={likely.name!r}" if (likely := scales.likely_scale(first)) else " with its scale"
+        except InputValueError:
+            choice += (
+                f" with {assigned('scale', likely.name)}"
+                if (likely := scales.likely_scale(first))
+                else " with its scale"
+            )
         usable.append(choice)
-    return f"Pass {' or '.join(usable)}." if usable else "Put the counts in a layer, and pass layer=."
+    return f"Pass {' or '.join(usable)}." if usable else f"Put the counts in a layer, and pass {assigned('layer')}."
 
 
 def _with_sizes(expression: Expression, adata: AnnData, rows: slice, first: sparse.csr_array) -> Expression:
@@ -247,7 +252,7 @@ def _with_sizes(expression: Expression, adata: AnnData, rows: slice, first: spar
     for name in filter(list(adata.obs.columns).__contains__, _SIZE_COLUMNS):
         source, sizes = f"obs[{name!r}]", numeric(column(adata.obs, name, "adata.obs"), f"adata.obs[{name!r}]")
         if not (np.isfinite(sizes) & (sizes >= 0)).all():
-            raise ValueError(
+            raise InputValueError(
                 f"Cell sizes come from {source}, which has missing or negative values. Repair or remove it."
             )
         if (normalised or scale.log_base) and _summed_too_late(sizes, rows, first, were_counts=_varied(steps)):

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import unknown
-from cpm._messages import listing, logger, warn
+from cpm._messages import listing, logger, spelled, warn
 from cpm._types import Ints, Mask
 
 MIN_SHARED = 20
@@ -34,7 +35,7 @@ _NUMERIC_IDS = re.compile(r"entrez|ncbi|gene[\W_]?id", re.IGNORECASE)
 _MAX_ROW_NUMBER = 100_000
 
 
-class TooFewGenesError(ValueError):
+class TooFewGenesError(InputValueError):
     """The reference and the bulk have too few genes in common."""
 
 
@@ -113,7 +114,9 @@ def match_genes(
         # The bulk sums all copies of a gene, so choosing one copy chooses all.
         shared &= {key for key, keep in zip(ours.keys, mask, strict=True) if keep}
     if len(shared) < MIN_SHARED:
-        raise ValueError(f"mask_var leaves {len(shared)} shared genes, and at least {MIN_SHARED} are needed. Widen it.")
+        raise InputValueError(
+            f"{spelled('mask_var')} leaves {len(shared)} shared genes, and at least {MIN_SHARED} are needed. Widen it."
+        )
     keys, labels = _in_order(shared, ours, reference)
     position = {key: number for number, key in enumerate(keys)}
     of_reference, of_bulk = (np.array([position.get(key, -1) for key in side]) for side in (ours.keys, partners))

@@ -9,15 +9,16 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cpm._errors import InputKeyError, InputTypeError, InputValueError
 from cpm._messages import listing
 from cpm._types import Floats, Ints, Selection
 
 
-def unknown(name: Any, where: str, known: Iterable[Any]) -> KeyError:
+def unknown(name: Any, where: str, known: Iterable[Any]) -> InputKeyError:
     """Build the error for a name that is not there, with the nearest names first."""
     names = [str(item) for item in known if item is not None]
     nearest = get_close_matches(str(name), names[:5000])
-    return KeyError(f"{name!r} is not in {where}. Choose from: {listing(dict.fromkeys(nearest + names), 10)}.")
+    return InputKeyError(f"{name!r} is not in {where}. Choose from: {listing(dict.fromkeys(nearest + names), 10)}.")
 
 
 def in_memory(table: Any) -> pd.DataFrame:
@@ -54,7 +55,7 @@ def numeric(values: Any, what: str) -> Floats:
         values = np.asarray(values)
         return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
     except (TypeError, ValueError):
-        raise TypeError(f"{what} must hold numbers.") from None
+        raise InputTypeError(f"{what} must hold numbers.") from None
 
 
 def coordinates(adata: AnnData, name: str) -> Floats:
@@ -90,13 +91,13 @@ def select(names: pd.Index, selection: Selection | None, what: str, table: Any =
         wanted = pd.Index(list(selection) if pd.api.types.is_list_like(selection) else [selection])
         chosen = _masked(wanted, names, what) if pd.api.types.is_bool_dtype(wanted) else _named(wanted, names, what)
     if not len(chosen):
-        raise ValueError(f"The selection of {what} is empty. Select at least one.")
+        raise InputValueError(f"The selection of {what} is empty. Select at least one.")
     return chosen
 
 
 def _matching(conditions: Mapping[str, Any], table: Any, what: str) -> pd.Series:
     if table is None:
-        raise TypeError(f"These {what} have no annotations to select by. Give names or a boolean mask.")
+        raise InputTypeError(f"These {what} have no annotations to select by. Give names or a boolean mask.")
     keep = np.ones(len(table.index), bool)
     for name, wanted in conditions.items():
         values = column(table, name, f"the annotations of the {what}")
@@ -117,19 +118,21 @@ def _aligned(mask: pd.Series, names: pd.Index, what: str) -> Any:
         return chosen
     labels, known = mask.index.astype(str), names.astype(str)
     if not known.isin(labels).any():
-        raise ValueError(f"The mask is indexed by {listing(mask.index)}, but the {what} are {listing(names)}.")
+        raise InputValueError(f"The mask is indexed by {listing(mask.index)}, but the {what} are {listing(names)}.")
     return known.isin(labels[chosen])
 
 
 def _masked(mask: pd.Index, names: pd.Index, what: str) -> Ints:
     if len(mask) != len(names):
-        raise ValueError(f"The mask has {len(mask):,} entries, but there are {len(names):,} {what}.")
+        raise InputValueError(f"The mask has {len(mask):,} entries, but there are {len(names):,} {what}.")
     return np.flatnonzero(mask)
 
 
 def _named(wanted: pd.Index, names: pd.Index, what: str) -> Ints:
     if len(wanted) == len(names) > 2 and wanted.dtype.kind in "iuf" and wanted.isin([0, 1]).all():
-        raise TypeError(f"The selection of {what} holds only 0 and 1. If it is a mask, convert it with astype(bool).")
+        raise InputTypeError(
+            f"The selection of {what} holds only 0 and 1. If it is a mask, convert it with astype(bool)."
+        )
     found, missing = names.astype(str).get_indexer_non_unique(wanted.astype(str))
     if len(missing):
         raise unknown(wanted[missing[0]], f"the {what}", names)

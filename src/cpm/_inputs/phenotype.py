@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._checks import draw_seed
+from cpm._checks import check_count, draw_seed
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import column, encode, in_memory, numeric, select
 from cpm._limits import check_size
 from cpm._messages import listing, logger
@@ -76,7 +77,7 @@ def read_study(
 ) -> Study:
     """Set up a study on those samples of `names` that `bulk` annotates in full and `samples` selects."""
     if method not in ("pearson", "spearman"):
-        raise ValueError(f"method must be 'pearson' or 'spearman', not {method!r}.")
+        raise InputValueError(f"method must be 'pearson' or 'spearman', not {method!r}.")
     covariates = [covariates] if isinstance(covariates, str) else [] if covariates is None else list(covariates)
     found = read_phenotype(names, bulk, phenotype, covariates, samples)
     _check_draws(n_permutations, "n_permutations", len(found.samples))
@@ -96,7 +97,7 @@ def read_phenotype(
 ) -> Phenotype:
     """Align a phenotype and its covariates with the samples of `names`, and encode them as numbers."""
     if not isinstance(phenotype, str):
-        raise TypeError("phenotype must be the name of a column. Add the values to bulk.obs first.")
+        raise InputTypeError("phenotype must be the name of a column. Add the values to bulk.obs first.")
     annotations = _annotations(bulk)
     table = pd.concat(
         [column(annotations, name, "the samples' annotations") for name in [phenotype, *covariates]], axis=1
@@ -109,7 +110,7 @@ def read_phenotype(
     kept = kept[np.argsort(np.asarray(table.index.astype(str))[kept])]
     n_left_out = len(names if samples is None else table) - len(kept)
     if len(kept) < MIN_DEGREES_OF_FREEDOM + 2:
-        raise ValueError(
+        raise InputValueError(
             f"Only {len(kept)} of the selected samples have abundances and values of {listing(table.columns)}, and a "
             f"correlation needs at least {MIN_DEGREES_OF_FREEDOM + 2}. Select more samples."
         )
@@ -122,7 +123,9 @@ def read_phenotype(
 
 def _annotations(bulk: AnnData | pd.DataFrame) -> pd.DataFrame:
     if not isinstance(bulk, AnnData | pd.DataFrame):
-        raise TypeError(f"bulk must be an AnnData, or a DataFrame with a row per sample, not {type(bulk).__name__}.")
+        raise InputTypeError(
+            f"bulk must be an AnnData, or a DataFrame with a row per sample, not {type(bulk).__name__}."
+        )
     return in_memory(bulk.obs) if isinstance(bulk, AnnData) else bulk
 
 
@@ -130,12 +133,12 @@ def _align(annotated: pd.Index, names: pd.Index) -> Ints:
     annotated, names = annotated.astype(str), names.astype(str)
     for index in (annotated, names):
         if index.has_duplicates:
-            raise ValueError(
+            raise InputValueError(
                 f"Samples are matched by name, but {listing(index[index.duplicated()])} repeat. Rename them."
             )
     positions = names.get_indexer(annotated)
     if (positions < 0).all():
-        raise ValueError(
+        raise InputValueError(
             f"Samples are matched by name, and none match: the annotations are of {listing(annotated, 3)}, and the "
             f"abundances of {listing(names, 3)}. Index the annotations by sample name."
         )
@@ -149,7 +152,7 @@ def _is_measurement(values: pd.Series) -> bool:
 def _measurements(values: pd.Series) -> Floats:
     numbers = numeric(values, repr(values.name))
     if np.isinf(numbers).any():
-        raise ValueError(
+        raise InputValueError(
             f"{values.name!r} is infinite in samples {listing(values.index[np.isinf(numbers)])}. "
             "Set those to NaN to leave them out."
         )
@@ -159,7 +162,7 @@ def _measurements(values: pd.Series) -> Floats:
 def _encode_phenotype(values: pd.Series) -> tuple[Floats, str]:
     codes, levels = encode(values)
     if len(levels) == 1:
-        raise ValueError(
+        raise InputValueError(
             f"The phenotype {values.name!r} is constant ({listing(levels)}) in these {len(values):,} samples, so "
             "nothing can correlate with it. Select samples in which it varies."
         )
@@ -167,7 +170,7 @@ def _encode_phenotype(values: pd.Series) -> tuple[Floats, str]:
         return _measurements(values), ""
     if len(levels) == 2:
         return codes.astype(float), f"{levels[1]} vs {levels[0]}"
-    raise ValueError(
+    raise InputValueError(
         f"The phenotype {values.name!r} must be numeric or have two groups, but has {len(levels):,}: "
         f"{listing(levels)}. Convert it to numbers, or choose two with samples={{{values.name!r}: [..., ...]}}."
     )
@@ -178,7 +181,7 @@ def _encode_covariate(values: pd.Series) -> Floats:
         return _measurements(values)
     codes, levels = encode(values)
     if len(levels) > MAX_COVARIATE_LEVELS:
-        raise ValueError(
+        raise InputValueError(
             f"The covariate {values.name!r} has {len(levels):,} groups, and the limit is {MAX_COVARIATE_LEVELS:,}. "
             "If it is a measurement, convert it to numbers."
         )
@@ -188,7 +191,7 @@ def _encode_covariate(values: pd.Series) -> Floats:
 def _check_design(study: Study) -> None:
     design = study.design()
     if (missing := MIN_DEGREES_OF_FREEDOM - design.degrees_of_freedom) > 0:
-        raise ValueError(
+        raise InputValueError(
             f"{len(study.samples):,} samples are too few for the covariates ({study.covariates}), which need at least "
             f"{len(study.samples) + missing:,}. Use fewer covariates, or fewer groups in them."
         )
@@ -196,10 +199,9 @@ def _check_design(study: Study) -> None:
         cause = (
             f"explained entirely by {study.covariates}. Leave that out" if study.covariates else "constant. Check it"
         )
-        raise ValueError(f"The phenotype {study.phenotype!r} is {cause}.")
+        raise InputValueError(f"The phenotype {study.phenotype!r} is {cause}.")
 
 
 def _check_draws(n_draws: Any, argument: str, n_samples: int) -> None:
-    if not isinstance(n_draws, int | np.integer) or not 2 <= n_draws <= MAX_DRAWS:
-        raise ValueError(f"{argument} must be an integer from 2 to {MAX_DRAWS:,}, not {n_draws!r}.")
+    check_count(argument, n_draws, 2, MAX_DRAWS)
     check_size(24 * int(n_draws) * n_samples, f"{argument}={n_draws:,} on {n_samples:,} samples", "Lower it.")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cpm._messages import listing
+from cpm._errors import InputValueError
+from cpm._messages import assigned, listing, spelled
 from cpm._types import Floats, Ints, Mask
 
 # No real value is this large on a log scale.
@@ -132,7 +133,9 @@ def resolve_scale(
     `others` are the first rows of the object's other layers, which `uns` might describe instead.
     """
     if declared != "auto" and declared not in options:
-        raise ValueError(f"{argument} must be one of {listing(['auto', *options], 10)}, not {declared!r}.")
+        raise InputValueError(
+            f"{spelled(argument)} must be one of {listing(['auto', *options], 10)}, not {declared!r}."
+        )
     low, high = rows.data.min(initial=0), rows.data.max(initial=0)
     span = f"run from {low:.4g} to {high:.4g}"
     evident = _evident(rows) if low >= 0 else None
@@ -140,9 +143,10 @@ def resolve_scale(
         if scale := evident or (_recorded(uns, rows, others) if low >= 0 else None):
             return scale
         likely = likely_scale(rows)
-        raise ValueError(
+        raise InputValueError(
             f"The values {span} and are not counts, so their scale is not certain. "
-            f"Set {argument} to one of {listing(options)}." + (f" They look like {likely.name!r}." if likely else "")
+            f"Set {spelled(argument)} to one of {listing(options)}."
+            + (f" They look like {likely.name!r}." if likely else "")
         )
     scale = options[declared]
     if scale is LOG2_RATIO:
@@ -154,9 +158,9 @@ def resolve_scale(
         contradicted = low < 0 or (evident not in (None, scale) and not barely_differ)
     if contradicted:
         hint = f" and look like {evident.name!r}" if evident else ""
-        raise ValueError(
-            f"{argument}={declared!r} contradicts the values, which {span}{hint}. "
-            f"Set {argument} to another of {listing(options)}."
+        raise InputValueError(
+            f"{assigned(argument, declared)} contradicts the values, which {span}{hint}. "
+            f"Set {spelled(argument)} to another of {listing(options)}."
         )
     return scale
 

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cpm import _density
+from cpm._errors import InputKeyError
 from cpm._inputs.bulk import Bulk
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import EQUAL_SIZES, Expression, LinearBlocks
 from cpm._inputs.genes import merging
-from cpm._messages import listing, logger, warn_of_poor_fit
+from cpm._messages import listing, logger, spelled, warn_of_poor_fit
 from cpm._methods.estimators import Estimator, Summary
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints, Mask
@@ -47,7 +48,7 @@ def fit(
     if sizes is None and summary.inputs["cell_sizes"] == EQUAL_SIZES:
         logger.warning(
             "The reference is normalised and holds no cell sizes, so fractions are shares of RNA, not of cells. "
-            "For shares of cells, keep obs['total_counts'] or a counts layer, or pass cell_sizes."
+            f"For shares of cells, keep obs['total_counts'] or a counts layer, or pass {spelled('cell_sizes')}."
         )
     model, diagnostics = _density.estimate(
         summary.statistics,
@@ -72,7 +73,9 @@ def fit(
 
 def _measured_sizes(given: Any, groups: pd.Index) -> Floats:
     if missing := [name for name in groups if str(name) not in given]:
-        raise KeyError(f"cell_sizes has no size for {listing(missing)}. Give one for every type, in any one unit.")
+        raise InputKeyError(
+            f"{spelled('cell_sizes')} has no size for {listing(missing)}. Give one for every type, in any one unit."
+        )
     return np.array([given[str(name)] for name in groups], float)
 
 

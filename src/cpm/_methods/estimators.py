@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, fields
 from importlib import import_module
 from typing import Any
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import unknown
-from cpm._messages import listing
+from cpm._messages import assigned, listing
 from cpm._methods import METHODS
 from cpm._model import FractionModel, ScoreModel
 from cpm._types import Mask
@@ -52,7 +53,7 @@ class Summary:
 def estimator(method: str) -> Estimator:
     """Load one method, so that a call never pays for importing the other."""
     if method not in METHODS:
-        raise ValueError(f"method must be one of {listing(METHODS)}, not {method!r}.")
+        raise InputValueError(f"method must be one of {listing(METHODS)}, not {method!r}.")
     return import_module(f"cpm._methods.{method}").ESTIMATOR
 
 
@@ -61,5 +62,7 @@ def make_settings(method: str, given: dict[str, Any]) -> Any:
     settings = estimator(method).Settings
     names = [setting.name for setting in fields(settings)]
     for name in given.keys() - names:
-        raise TypeError(unknown(name, f"the arguments, or the settings of method={method!r}", names).args[0])
+        raise InputTypeError(
+            unknown(name, f"the arguments, or the settings of {assigned('method', method)}", names).args[0]
+        )
     return settings(**given)

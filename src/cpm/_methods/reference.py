@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.cells import Cells, read_cells
 from cpm._inputs.expression import Expression, read_expression
 from cpm._inputs.genes import merging
 from cpm._inputs.lookup import column, select
-from cpm._messages import listing, logger
+from cpm._messages import assigned, listing, logger, spelled
 from cpm._methods.estimators import DEFAULT_METHOD, Summary, estimator, make_settings
 from cpm._parallel import Workers
 from cpm._types import Ints, Mask, Selection
@@ -100,7 +101,7 @@ def read_reference(
 ) -> CellReference | SavedReference:
     """Check all that can be checked without reading the reference. `saved` is the summary that it holds, if any."""
     if not isinstance(adata, AnnData):
-        raise TypeError(f"adata must be an AnnData of single cells, not {type(adata).__name__}.")
+        raise InputTypeError(f"adata must be an AnnData of single cells, not {type(adata).__name__}.")
     params = {"use_rep": use_rep, "groupby": groupby, "layer": layer, "use_raw": use_raw}
     if saved:
         summary = saved.summary
@@ -111,8 +112,8 @@ def read_reference(
                 _require_same(name, value, used.get(name))
         return saved
     if use_rep is None:
-        raise TypeError(
-            "use_rep is required: the obsm key or numeric obs column that holds the cells' states. "
+        raise InputTypeError(
+            f"{spelled('use_rep')} is required: the obsm key or numeric obs column that holds the cells' states. "
             f"adata.obsm has: {listing(adata.obsm)}."
         )
     cells, left_out = read_cells(adata, use_rep, groupby)
@@ -123,8 +124,8 @@ def read_reference(
 
 def _require_same(name: str, given: Any, used: Any) -> None:
     if given != used:
-        raise ValueError(
-            f"This reference was summarised with {name}={used!r}, not {given!r}. "
+        raise InputValueError(
+            f"This reference was summarised with {assigned(name, used)}, not {given!r}. "
             "Leave it out, or summarise the cells again."
         )
 
@@ -136,7 +137,7 @@ def gene_mask(adata: AnnData, var: pd.DataFrame, mask_var: Selection | None) -> 
     if isinstance(mask_var, str):
         flags = column(adata.var if mask_var in list(adata.var.columns) else var, mask_var, "adata.var (mask_var)")
         if not pd.api.types.is_bool_dtype(flags):
-            raise TypeError(f"mask_var={mask_var!r} must be a boolean column, but holds {flags.dtype}.")
+            raise InputTypeError(f"{assigned('mask_var', mask_var)} must be a boolean column, but holds {flags.dtype}.")
         mask_var = flags
     mask = np.zeros(len(var), bool)
     mask[select(var.index, mask_var, "genes (mask_var)")] = True

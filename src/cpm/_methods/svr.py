@@ -11,7 +11,7 @@ from cpm._inputs.bulk import Bulk
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import Expression, LinearBlocks
 from cpm._inputs.genes import merging
-from cpm._messages import logger, warn_of_poor_fit
+from cpm._messages import assigned, logger, warn_of_poor_fit
 from cpm._methods.estimators import Estimator, Summary
 from cpm._parallel import Workers
 from cpm._stats.logs import padded_logs
@@ -63,7 +63,9 @@ def fit(
     """Return the model, and its diagnostics per sample."""
     landmarks = summary.statistics
     if not controls.any() and not bulk.log_ratio:
-        logger.warning("Without control, the SVR's scores within a type are close to noise. Use method='density'.")
+        logger.warning(
+            f"Without control, the SVR's scores within a type are close to noise. Use {assigned('method', 'density')}."
+        )
     model = _svr.fit(
         landmarks.expression,
         landmarks.types,

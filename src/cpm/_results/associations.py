@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.lookup import column
 from cpm._inputs.phenotype import Study
 from cpm._messages import listing
@@ -44,7 +45,7 @@ def choose_name(key: str, phenotype: str, key_added: str | None) -> str:
     """Return the start of the `obs` columns, and refuse one that could not be saved."""
     name = _default_name(key, phenotype) if key_added is None else key_added
     if not (storable_name(name) and storable_name(f"{name}_pval")):
-        raise ValueError(f"Columns named after {name!r} could not be saved. Set key_added to a plain name.")
+        raise InputValueError(f"Columns named after {name!r} could not be saved. Set key_added to a plain name.")
     return name
 
 
@@ -62,11 +63,11 @@ def read_association(adata: AnnData, key: str, phenotype: str | None) -> Associa
     names = [name for name in (phenotype, _default_name(key, phenotype)) if name is not None and name in studies][:1]
     names = names or [name for name, study in studies.items() if phenotype in (None, study["phenotype"])]
     if len(names) > 1:
-        raise ValueError(f"There are several associations. Set phenotype to one of {listing(names)}.")
+        raise InputValueError(f"There are several associations. Set phenotype to one of {listing(names)}.")
     if not names:
         wanted = "" if phenotype is None else f" with {phenotype!r}"
         known = f", or choose from {listing(studies)}" if studies else ""
-        raise KeyError(f"The current map {key!r} has no association{wanted}. Run cpm.tl.associate on it{known}.")
+        raise InputKeyError(f"The current map {key!r} has no association{wanted}. Run cpm.tl.associate on it{known}.")
     stored = studies[names[0]]
     # A file that was opened lazily holds even these small arrays lazily.
     arrays = {field: np.asarray(stored[field]) for field in ("samples", "values")}

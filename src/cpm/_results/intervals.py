@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpm._errors import InputValueError
 from cpm._limits import check_size
 from cpm._model import CellGroups, ScoreModel
 from cpm._parallel import progress
@@ -15,7 +16,7 @@ _BLOCK_SAMPLES = 256
 def bounds(result: Result, groups: Ints, n_groups: int, samples: Ints, level: float, unit: str) -> Floats:
     """Return 2 x groups x samples in `unit`. Cells of group -1 are in none, and an empty group is NaN."""
     if not isinstance(level, float) or not 0 < level < 1:
-        raise ValueError(f"level must be a probability between 0 and 1, such as 0.9, not {level!r}.")
+        raise InputValueError(f"level must be a probability between 0 and 1, such as 0.9, not {level!r}.")
     check_size(16 * n_groups * len(samples), "A table of these bounds", "Ask for part of it with cells= or samples=.")
     rows = np.flatnonzero((groups >= 0) & result.cells.used)
     # Groups of one type go together, so that a block involves few types' parameters.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import loaded
 
 Entry: TypeAlias = Mapping[str, Any]
@@ -21,7 +22,7 @@ def up_to_date(entry: Entry, key: str) -> Entry:
     """Return `uns[key]` in the current format."""
     version = int(loaded(entry["format_version"]))
     if version > current_format():
-        raise ValueError(f"adata.uns[{key!r}] was written by a newer cpm. Upgrade cpm to read it.")
+        raise InputValueError(f"adata.uns[{key!r}] was written by a newer cpm. Upgrade cpm to read it.")
     for step in STEPS[version - 1 :]:
         entry = step(entry)
     return {**entry, "format_version": current_format()}

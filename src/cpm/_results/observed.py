@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.bulk import load_bulk
 from cpm._inputs.lookup import select
 from cpm._inputs.scales import BULK_SCALES
@@ -26,7 +27,7 @@ def observed_values(result: Result, bulk: AnnData | pd.DataFrame, samples: Ints)
     )
     genes = pd.Index(loaded.genes.table["key"].tolist()).get_indexer(keys)
     if (genes < 0).any():
-        raise ValueError(
+        raise InputValueError(
             f"This bulk lacks genes that the map was fitted with: {listing(result.genes.index[genes < 0])}. "
             "Pass the bulk that cpm.tl.deconvolve was given."
         )

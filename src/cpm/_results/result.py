@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import select
 from cpm._limits import check_size
@@ -59,11 +60,13 @@ class Result:
     def require_fractions(self, caller: str) -> FractionModel:
         """Return the model to a call that needs fractions, or refuse the call."""
         if not isinstance(self.model, FractionModel):
-            raise ValueError(
+            raise InputValueError(
                 f"{caller} needs fractions, but method={self.method!r} gives scores. Use method='density'."
             )
         if not self.has_fractions:
-            raise ValueError(f"{caller} needs fractions, which log2 ratios do not give. Deconvolve the bulk's counts.")
+            raise InputValueError(
+                f"{caller} needs fractions, which log2 ratios do not give. Deconvolve the bulk's counts."
+            )
         return self.model
 
     def select_samples(self, selection: Selection | None) -> Ints:
@@ -78,7 +81,9 @@ class Result:
         """Return the index of one cell type, which need not be named where there is only one."""
         types = self.select_types(name, "group")
         if len(types) != 1:
-            raise ValueError(f"Positions compare only within a type. Set group to one of {listing(self.cells.groups)}.")
+            raise InputValueError(
+                f"Positions compare only within a type. Set group to one of {listing(self.cells.groups)}."
+            )
         return int(types[0])
 
     def blocks(

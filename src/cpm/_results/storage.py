@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.bulk import storable_index
 from cpm._inputs.cells import Cells
 from cpm._inputs.disk import holds_open_file
 from cpm._inputs.lookup import loaded
-from cpm._messages import listing, warn
+from cpm._messages import assigned, listing, spelled, warn
 from cpm._methods.estimators import Summary, estimator
 from cpm._methods.reference import SavedReference
 from cpm._results.migrations import current_format, up_to_date
@@ -44,7 +45,7 @@ def storable_name(name: Any) -> bool:
 def check_writable(adata: AnnData, copy: bool) -> None:
     """Refuse, before any work, an object that could not take a result."""
     if (copy and not adata.is_view and holds_open_file(adata)) or (adata.isbacked and adata.is_view):
-        raise ValueError(
+        raise InputValueError(
             "A backed AnnData cannot be copied, and its views cannot hold a result. Pass the whole object with "
             "copy=False (its file is not changed), or open the file with anndata.experimental.read_lazy."
         )
@@ -53,9 +54,11 @@ def check_writable(adata: AnnData, copy: bool) -> None:
 def check_key(adata: AnnData, key: Any) -> None:
     """Refuse a key that cannot be saved, or that would overwrite anything but an earlier result."""
     if not storable_name(key) or key == SUMMARY_KEY:
-        raise ValueError(f"key_added={key!r} cannot be saved. Use a plain name, such as 'cpm'.")
+        raise InputValueError(f"{assigned('key_added', key)} cannot be saved. Use a plain name, such as 'cpm'.")
     if not _is_ours(adata, key) and (key in adata.uns or key in adata.obsm or _position_key(key) in adata.obsm):
-        raise ValueError(f"adata already has an entry {key!r} that is not a cpm result. Choose another key_added.")
+        raise InputValueError(
+            f"adata already has an entry {key!r} that is not a cpm result. Choose another {spelled('key_added')}."
+        )
 
 
 def write_result(adata: AnnData, key: str, result: Result, max_map_bytes: float, n_threads: int = 1) -> None:
@@ -65,7 +68,8 @@ def write_result(adata: AnnData, key: str, result: Result, max_map_bytes: float,
     table: Any = None
     if n_bytes > max_map_bytes:
         warn(
-            f"The map would take {n_bytes / 1e9:,.2f} GB, more than max_map_bytes, so adata.obsm[{key!r}] is not "
+            f"The map would take {n_bytes / 1e9:,.2f} GB, more than {spelled('max_map_bytes')}, so adata.obsm[{key!r}] "
+            "is not "
             "written. cpm.get, cpm.tl and cpm.pl work from the stored model."
         )
     else:
@@ -96,7 +100,7 @@ def read_result(adata: AnnData, key: str) -> Result:
     if not _is_ours(adata, key) or "model" not in adata.uns[key]:
         others = [name for name in adata.uns if _is_ours(adata, name) and name != SUMMARY_KEY]
         advice = f"Set key to one of {listing(others)}." if others else "Run cpm.tl.deconvolve first."
-        raise KeyError(f"adata has no cpm result under {key!r}. {advice}")
+        raise InputKeyError(f"adata has no cpm result under {key!r}. {advice}")
     stored, cells = _open(adata, key)
     return Result(
         stored["method"],
@@ -141,7 +145,7 @@ def read_summary(adata: AnnData) -> SavedReference | None:
         return None
     stored, cells = _open(adata, SUMMARY_KEY)
     if adata.n_obs != stored["n_obs"]:
-        raise ValueError("This summarised reference has been subset. Subset the cells first, then summarise them.")
+        raise InputValueError("This summarised reference has been subset. Subset the cells first, then summarise them.")
     statistics = _record(estimator(stored["method"]).Statistics, stored["statistics"])
     params, inputs, settings = _plain(stored["params"]), _plain(stored["inputs"]), json.loads(stored["settings"])
     return SavedReference(Summary(stored["method"], statistics, cells, params, inputs, settings), loaded(stored["var"]))
@@ -176,11 +180,11 @@ def _write(adata: AnnData, key: str, entry: dict[str, Any], cells: Cells) -> Non
 def _open(adata: AnnData, key: str) -> tuple[Mapping[str, Any], Cells]:
     stored = up_to_date(adata.uns[key], key)
     if _position_key(key) not in adata.obsm:
-        raise KeyError(f"adata.obsm[{_position_key(key)!r}] is part of the result, but is gone. Run cpm again.")
+        raise InputKeyError(f"adata.obsm[{_position_key(key)!r}] is part of the result, but is gone. Run cpm again.")
     groups = pd.Index(loaded(stored["groups"]).tolist())
     cells = Cells.unpack(np.asarray(loaded(adata.obsm[_position_key(key)])), groups, int(loaded(stored["stamp"])))
     if cells is None:
-        raise ValueError(
+        raise InputValueError(
             f"adata.uns[{key!r}] was not fitted on these cells, as happens when objects with separate results are "
             "concatenated. Run cpm again."
         )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import coordinates
 from cpm._messages import listing
 from cpm._results.result import Result
@@ -36,7 +37,7 @@ def read_trajectory(adata: AnnData, result: Result, along: str | None, groups: A
     name = along or result.params["use_rep"]
     positions = result.cells.positions if along is None else coordinates(adata, along)
     if positions.shape[1] != 1:
-        raise ValueError(
+        raise InputValueError(
             f"{name!r} has {positions.shape[1]} dimensions, and a trajectory has one. "
             "Set along to a numeric obs column, such as a pseudotime."
         )
@@ -44,7 +45,7 @@ def read_trajectory(adata: AnnData, result: Result, along: str | None, groups: A
     placed = np.where(np.isfinite(positions[:, 0]), result.cells.types, -1)
     present = np.bincount(placed[placed >= 0], minlength=len(result.cells.groups))[types] > 0
     if not present.any() or (groups is not None and not present.all()):
-        raise ValueError(
+        raise InputValueError(
             f"No mapped cell of {listing(result.cells.groups[types[~present]])} has a finite {name!r}. "
             "Choose other groups, or another trajectory."
         )

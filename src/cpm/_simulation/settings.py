@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cpm._checks import check_count, check_range
+from cpm._errors import InputValueError
 from cpm._messages import listing
 
 DESIGNS = ("cell_type", "subtype", "gradual")
@@ -38,7 +39,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, options in (("design", DESIGNS), ("patterns", PATTERNS)):
             if getattr(self, name) not in options:
-                raise ValueError(f"{name} must be one of {listing(options)}, not {getattr(self, name)!r}.")
+                raise InputValueError(f"{name} must be one of {listing(options)}, not {getattr(self, name)!r}.")
         check_count("n_samples", self.n_samples, 1)
         check_count("n_controls", self.n_controls, 0)
         for name, limits in _RANGES.items():
@@ -46,4 +47,4 @@ class Settings:
         if self.depth is not None:
             check_range("depth", self.depth, 1, 1e12)
         if self.relative and not self.n_controls:
-            raise ValueError("relative=True compares samples with controls, so n_controls must be at least 1.")
+            raise InputValueError("relative=True compares samples with controls, so n_controls must be at least 1.")

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from cpm._checks import check_count
+from cpm._errors import InputValueError
 from cpm._types import Floats, Ints
 
 
@@ -33,15 +35,14 @@ class Bins:
 
 def make_bins(positions: Floats, n_bins: int, spacing: Literal["width", "count"] = "width") -> Bins:
     """Bin points x axes into `n_bins` per axis, of equal width or holding equal numbers of points."""
-    if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= 1000:
-        raise ValueError(f"n_bins must be an integer from 1 to 1,000, not {n_bins!r}.")
+    check_count("n_bins", n_bins, 1, 1000)
     if spacing not in ("width", "count"):
-        raise ValueError(f"spacing must be 'width' or 'count', not {spacing!r}.")
+        raise InputValueError(f"spacing must be 'width' or 'count', not {spacing!r}.")
     if positions.shape[1] > 2:
-        raise ValueError(f"Bins need one or two coordinates, not {positions.shape[1]}. Name a numeric obs column.")
+        raise InputValueError(f"Bins need one or two coordinates, not {positions.shape[1]}. Name a numeric obs column.")
     finite = np.isfinite(positions).all(axis=1)
     if not finite.any():
-        raise ValueError("There are no cells with a finite position to bin.")
+        raise InputValueError("There are no cells with a finite position to bin.")
     codes, edges, steps = np.where(finite, 0, -1), [], np.linspace(0, 1, n_bins + 1)
     for axis in positions[finite].astype(np.float64).T:
         low, high = axis.min(), axis.max()

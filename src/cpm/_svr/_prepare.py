@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from cpm._errors import InputValueError
+from cpm._messages import assigned
 from cpm._types import Floats, Ints, Mask
 
 _MIN_DETECTED = 0.1
@@ -15,10 +17,11 @@ def detected_genes(cells: csr_array) -> Ints:
     n_cells, n_genes = cells.shape
     genes = np.flatnonzero(np.bincount(cells.indices[cells.data != 0], minlength=n_genes) > _MIN_DETECTED * n_cells)
     if len(genes) < _MIN_GENES:
-        raise ValueError(
+        raise InputValueError(
             f"Only {len(genes)} of the {n_genes:,} shared genes are detected in more than {_MIN_DETECTED:.0%} of the "
-            f'reference cells, and method="svr" needs at least {_MIN_GENES}. Use a reference with more genes, '
-            'or method="density".'
+            f"reference cells, and {assigned('method', 'svr')} needs at least {_MIN_GENES}. "
+            "Use a reference with more genes, "
+            f"or {assigned('method', 'density')}."
         )
     return genes
 

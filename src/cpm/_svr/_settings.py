@@ -8,6 +8,7 @@ from numbers import Real
 import numpy as np
 
 from cpm._checks import check_count
+from cpm._errors import InputValueError
 from cpm._messages import listing
 
 _SOLVERS = ("cpm", "liblinear")
@@ -48,11 +49,11 @@ class Settings:
         for name, smallest in _SMALLEST.items():
             check_count(name, getattr(self, name), smallest)
         if not (isinstance(self.epsilon, Real) and isfinite(self.epsilon) and self.epsilon >= 0):
-            raise ValueError(f"epsilon must be a finite number of at least 0, not {self.epsilon!r}.")
+            raise InputValueError(f"epsilon must be a finite number of at least 0, not {self.epsilon!r}.")
         if not isinstance(self.type_scores, bool | np.bool_):
-            raise ValueError(f"type_scores must be True or False, not {self.type_scores!r}.")
+            raise InputValueError(f"type_scores must be True or False, not {self.type_scores!r}.")
         if self.solver not in _SOLVERS:
-            raise ValueError(f"solver must be one of {listing(_SOLVERS)}, not {self.solver!r}.")
+            raise InputValueError(f"solver must be one of {listing(_SOLVERS)}, not {self.solver!r}.")
         if self.solver == "liblinear" and find_spec("liblinear") is None:
             raise ImportError(
                 'solver="liblinear" needs LIBLINEAR. Install it with `pip install ".[liblinear]"`, '

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import column, encode, numeric, select
 from cpm._limits import check_size
 from cpm._messages import logger
@@ -56,15 +57,15 @@ def event_shares(
     [0.5, 1.0]
     """
     if not isinstance(events, AnnData | pd.DataFrame):
-        raise TypeError(f"events must be a DataFrame or an AnnData, not {type(events).__name__}.")
+        raise InputTypeError(f"events must be a DataFrame or an AnnData, not {type(events).__name__}.")
     names = [markers] if isinstance(markers, str) else [] if markers is None else list(markers)
     if bool(names) == bool(gate) or len(names) > 2:
-        raise ValueError("Give either one or two markers to bin, or a gate.")
+        raise InputValueError("Give either one or two markers to bin, or a gate.")
     samples, sample_names = encode(column(_table(events), sample, "the events (sample)"))
     values = np.column_stack([_marker(events, name) for name in gate or names])
     usable = (samples >= 0) & np.isfinite(values).all(axis=1)
     if not usable.any():
-        raise ValueError(f"No event has both a {sample!r} and finite marker values. Check those columns.")
+        raise InputValueError(f"No event has both a {sample!r} and finite marker values. Check those columns.")
     if not usable.all():
         logger.warning("Left out %d events without a sample or a finite marker value.", (~usable).sum())
         samples, values = samples[usable], values[usable]
@@ -90,7 +91,7 @@ def _marker(events: AnnData | pd.DataFrame, name: str) -> Floats:
     if isinstance(events, AnnData) and name not in list(events.obs.columns):
         found = select(events.var_names, name, "events' variables or obs columns")
         if len(found) > 1:
-            raise ValueError(f"Several variables are named {name!r}. Call events.var_names_make_unique().")
+            raise InputValueError(f"Several variables are named {name!r}. Call events.var_names_make_unique().")
         return numeric(events[:, found].X, f"The marker {name!r}").ravel()
     return numeric(column(_table(events), name, "the events"), f"The marker {name!r}")
 
@@ -105,6 +106,6 @@ def _outside(values: Floats, gate: Gate) -> Ints:
         except (TypeError, ValueError):
             low = high = np.nan
         if not low < high:
-            raise ValueError(f"The gate on {name!r} must be (low, high) with low below high, not {limits!r}.")
+            raise InputValueError(f"The gate on {name!r} must be (low, high) with low below high, not {limits!r}.")
         inside &= (low <= marker) & (marker < high)
     return (~inside).astype(np.intp)

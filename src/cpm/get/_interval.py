@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import select
 from cpm._results.grouping import by_bins, by_column
 from cpm._results.intervals import bounds
@@ -76,7 +77,7 @@ def interval(
     implied = {"types": [groupby], "bins": [along, group], "cells": [cells]}
     asked = {of} - {None} | {kind for kind, values in implied.items() if any(value is not None for value in values)}
     if len(asked) > 1 or not asked <= implied.keys():
-        raise ValueError(
+        raise InputValueError(
             "Ask for one of of='types' (with groupby), of='bins' (with along and group) or of='cells' (with cells). "
             "For the groups of an obs column, pass groupby=."
         )

@@ -1,6 +1,7 @@
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._results.storage import read_result
 
 
@@ -29,7 +30,7 @@ def type_scores(adata: AnnData, *, key: str = "cpm") -> pd.DataFrame:
     """
     result = read_result(adata, key)
     if result.type_scores is None:
-        raise ValueError(
+        raise InputValueError(
             "This result has no type scores. Deconvolve with method='svr', type_scores=True, "
             "or use cpm.get.fractions with the default method."
         )

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cpm._messages import listing
+from cpm._errors import InputValueError
+from cpm._messages import assigned, listing
 from cpm.io import _numbers
 from cpm.io._declared import check_complete
 from cpm.io._layout import NO_VALUES, Layout
@@ -33,7 +34,9 @@ def read_columns(source: Source, separator: str, layout: Layout, options: Option
     """Parse the table. Annotations stay text, and values become numbers."""
     names = layout.names
     if unknown := [name for name in options.annotations if name not in names]:
-        raise ValueError(f"annotations= names {listing(unknown)}, but the columns are {listing(names, 12)}.")
+        raise InputValueError(
+            f"{assigned('annotations')} names {listing(unknown)}, but the columns are {listing(names, 12)}."
+        )
     descriptive = layout.annotations | annotation_columns(names)
     descriptive |= {position for position, name in enumerate(names) if name in options.annotations}
     gene_position = _gene_column(layout, descriptive)
@@ -80,7 +83,7 @@ def read_columns(source: Source, separator: str, layout: Layout, options: Option
     if mark == ",":
         record.add("number_format", ["a decimal comma"])
     if not columns.values:
-        raise ValueError(f"none of its columns ({listing(names)}) is a sample: {NO_VALUES}")
+        raise InputValueError(f"none of its columns ({listing(names)}) is a sample: {NO_VALUES}")
     columns.values = dict(sorted(columns.values.items()))
     return columns
 
@@ -97,7 +100,7 @@ def _gene_column(layout: Layout, descriptive: set[int]) -> int:
         has_text = len(layout.numeric) < len(used)
         if position == used[0] and is_corner(name) and is_whole and not (has_text and _counts_rows(layout, position)):
             return position
-    raise ValueError(
+    raise InputValueError(
         f"none of its columns ({listing(layout.names)}) holds gene names. Put them first; "
         "if they are numbers, name their column 'gene_id'."
     )
@@ -116,10 +119,10 @@ def _to_floats(
 ) -> pa.ChunkedArray:
     misfits = _numbers.misfits(cells, mark)
     if pc.any(misfits).as_py():
-        raise ValueError(
+        raise InputValueError(
             f"column {name!r} has {listing(cells.filter(misfits).to_pylist(), 3)} for "
             f"{listing(genes.filter(misfits).to_pylist(), 3)}, where numbers with the decimal mark {mark!r} belong. "
-            "Correct the values or, if the column is not a sample, name it in annotations=."
+            f"Correct the values or, if the column is not a sample, name it in {assigned('annotations')}."
         )
     if pc.any(pc.match_substring_regex(cells, rf"\d[^\d{mark}eE]\d")).as_py():
         record.add("number_format", ["grouped thousands"])

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from cpm._errors import InputValueError
 from cpm.io._layout import Layout, find_layout
 from cpm.io._source import Row, Source
 
@@ -26,27 +27,29 @@ def check_complete(layout: Layout, n_rows: int, notes: Sequence[str]) -> None:
     """Refuse a table that does not end where its file says."""
     if layout.declared_genes not in (None, n_rows):
         cause = "is truncated" if n_rows < (layout.declared_genes or 0) else "was edited"
-        raise ValueError(
+        raise InputValueError(
             f"it declares {layout.declared_genes:,} genes and has {n_rows:,}, so it {cause}. "
             "Get it again, or correct the size in its second line."
         )
     if layout.last_line and layout.last_line not in notes:
-        raise ValueError(f"it does not end with {layout.last_line}, so it is truncated. Download it again.")
+        raise InputValueError(f"it does not end with {layout.last_line}, so it is truncated. Download it again.")
 
 
 def _gct(source: Source, rows: list[Row]) -> tuple[str, Layout]:
     sizes = " ".join(rows[1].cells).split() if len(rows) > 2 else []
     if len(sizes) not in (2, 4) or not all(map(str.isdecimal, sizes)):
-        raise ValueError("a GCT file needs its numbers of genes and samples in the second line, and then a header.")
+        raise InputValueError(
+            "a GCT file needs its numbers of genes and samples in the second line, and then a header."
+        )
     n_genes, n_samples, n_annotations, n_traits = map(int, [*sizes, "1", "0"][:4])
     separator, rows = source.head(n_traits)
     header, traits, data = rows[2], rows[3 : 3 + n_traits], rows[3 + n_traits :]
     if not data:
-        raise ValueError(f"it declares {n_genes:,} genes and has none, so it is truncated. Get it again.")
+        raise InputValueError(f"it declares {n_genes:,} genes and has none, so it is truncated. Get it again.")
     layout = find_layout([header, *data], header.line)
     width = 1 + n_annotations + n_samples
     if not all(layout.names[width - 1 : width]) or len(layout.names) < width or any(layout.names[width:]):
-        raise ValueError(
+        raise InputValueError(
             f"it declares {n_samples:,} samples and {n_annotations} annotation columns, but has "
             f"{len(layout.names) - 1:,} columns beside the gene names. Correct the size in its second line."
         )
@@ -64,7 +67,7 @@ def _series_matrix(rows: list[Row]) -> Layout:
     start = next(position for position, row in enumerate(rows) if row.cells[0].startswith(_GEO_START))
     table = rows[start + 1 :]
     if len(table) < 2 or table[1].cells[0].startswith(_GEO_END):
-        raise ValueError(
+        raise InputValueError(
             "this series matrix has no expression values, as is usual for RNA-seq. Read the supplementary files."
         )
     layout = find_layout(table, table[0].line)

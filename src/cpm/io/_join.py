@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cpm._errors import InputValueError
 from cpm._messages import listing
 from cpm._types import Floats
 from cpm.io._frames import categorical
@@ -35,7 +36,7 @@ def join(tables: Sequence[Table]) -> tuple[Floats, pd.DataFrame, pd.DataFrame]:
         own = _keys(table.var.index)
         rows = keys.get_indexer(own)
         if (new := rows < 0).all():
-            raise ValueError(
+            raise InputValueError(
                 f"{table.path} ({listing(table.var.index, 3)}) shares no gene with {tables[0].path} "
                 f"({listing(var.index, 3)}). Quantify all samples with one annotation."
             )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from cpm._messages import listing
+from cpm._errors import InputValueError
+from cpm._messages import assigned, listing
 from cpm.io._numbers import MISSING, is_number
 from cpm.io._source import Row, uncommented, usual_width
 from cpm.io._vocabulary import STRANDS, is_corner, is_gene_label
@@ -35,7 +36,9 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
     data = [row for row in uncommented(rows) if row.line > (header_row or 0) and any(map(is_number, row.cells))]
     width = usual_width(data)
     if width < 2:
-        raise ValueError(f"it has no rows of numbers below header_row={header_row}." if header_row else NO_VALUES)
+        raise InputValueError(
+            f"it has no rows of numbers below {assigned('header_row', header_row)}." if header_row else NO_VALUES
+        )
     data = [row for row in data if len(row.cells) == width]
     columns = list(zip(*(row.cells for row in data), strict=True))
     used = [position for position, cells in enumerate(columns) if any(cells)]
@@ -50,7 +53,9 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
     if header_row:
         header = next((row for row in rows if row.line == header_row and len(row.cells) == width), None)
         if header is None:
-            raise ValueError(f"row {header_row} does not name the table's {width} columns. Check header_row=.")
+            raise InputValueError(
+                f"row {header_row} does not name the table's {width} columns. Check {assigned('header_row')}."
+            )
     else:
         header = _naming_row(headers, values) if headers else None
 
@@ -60,14 +65,15 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
         first = (uncommented(full) or data)[0]
         is_star = width == 4 and any(row.cells[0] == "N_unmapped" for row in data)
         if header_row is None and len(values) > 1 and not is_star:
-            raise ValueError(
+            raise InputValueError(
                 f"row {first.line} ({listing(first.cells, 4)}) could be sample names or the first gene. "
-                f"Pass header_row={first.line} for the first, or header_row=0 if there is no header."
+                f"Pass {assigned('header_row', first.line)} for the first, or {assigned('header_row', 0)} if there is "
+                "no header."
             )
         names, after_line = ["", *STRANDS] if is_star else [""] * width, first.line - 1
     first_rows = [row for row in data if row.line > after_line]
     if not first_rows:
-        raise ValueError(NO_VALUES)
+        raise InputValueError(NO_VALUES)
     skipped = [row for row in rows if row.line <= after_line and row is not header]
     return Layout(names, after_line, first_rows, numeric, has_header=any(names), skipped=skipped)
 
@@ -109,8 +115,9 @@ def _naming_row(headers: list[Row], values: list[int]) -> Row:
     labelled = [row for row in distinct if any(map(is_gene_label, row.cells))]
     candidates = labelled or distinct or headers
     if len(candidates) > 1:
-        raise ValueError(
+        raise InputValueError(
             f"rows {candidates[0].line} ({listing(candidates[0].cells, 3)}) and {candidates[1].line} "
-            f"({listing(candidates[1].cells, 3)}) both look like a header. Pass header_row= the one with the samples."
+            f"({listing(candidates[1].cells, 3)}) both look like a header. "
+            f"Pass {assigned('header_row')} the one with the samples."
         )
     return candidates[0]

@@ -5,7 +5,8 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cpm._messages import listing
+from cpm._errors import InputValueError
+from cpm._messages import assigned, listing
 from cpm.io._vocabulary import MEASURES, QUANTIFIER_MEASURES, plain
 
 _STRANDED_SHARE = 0.8  # An unstranded library puts half of its reads on each strand.
@@ -23,13 +24,17 @@ def choose_measure(names: dict[int, str], measure: str | None) -> tuple[str | No
         by_measure = _by_affix(names)
     if not by_measure:
         if measure is not None:
-            raise ValueError(f"its columns ({listing(names.values())}) are samples, not measures. Leave out measure=.")
+            raise InputValueError(
+                f"its columns ({listing(names.values())}) are samples, not measures. Leave out {assigned('measure')}."
+            )
         return None, names
     spelled = {plain(name): name for name in by_measure}
     for wanted in MEASURES if measure is None else [plain(measure)]:
         if wanted in spelled:
             return spelled[wanted], by_measure[spelled[wanted]]
-    raise ValueError(f"it has no measure {measure!r}. Pass measure= one of {listing(by_measure, 12)}.")
+    raise InputValueError(
+        f"it has no measure {measure!r}. Pass {assigned('measure')} one of {listing(by_measure, 12)}."
+    )
 
 
 def library_strand(columns: dict[str, pa.ChunkedArray]) -> str | None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cpm._errors import InputValueError
 from cpm._messages import listing
 from cpm.io._frames import categorical, storable_names, typed
 from cpm.io._options import Options
@@ -22,7 +23,7 @@ def read_metadata(path: Path, encoding: str) -> pd.DataFrame:
         # R leaves out the field above row names. A title leaves most fields empty.
         filled = [sum(map(bool, row.cells)) * (len(row.cells) in (width - 1, width)) for row in rows]
         if width < 2:
-            raise ValueError("metadata needs a header, a column of sample names and at least one more column.")
+            raise InputValueError("metadata needs a header, a column of sample names and at least one more column.")
         header = next(
             (
                 row
@@ -50,7 +51,7 @@ def join_metadata(obs: pd.DataFrame, metadata: pd.DataFrame, record: Record, *, 
     pairs = [(names, position) for names in spellings if names.is_unique for position in keys]
     matches = [names.isin(keys[position]).sum() for names, position in pairs]
     if not any(matches):
-        raise ValueError(
+        raise InputValueError(
             f"No column of the metadata holds the sample names ({listing(obs.index, 3)}). It has "
             f"{listing(next(iter(keys.values()), []), 3)}, in columns {listing(metadata.columns)}. "
             "Give it a row for each sample, named exactly as in the bulk."
@@ -59,7 +60,9 @@ def join_metadata(obs: pd.DataFrame, metadata: pd.DataFrame, record: Record, *, 
     key = keys[key_position]
     is_used = key.isin(names)
     if (repeated := key[is_used & key.duplicated()]).size:
-        raise ValueError(f"The metadata has several rows for samples {listing(repeated.unique())}. Keep one for each.")
+        raise InputValueError(
+            f"The metadata has several rows for samples {listing(repeated.unique())}. Keep one for each."
+        )
     record.add("unused_metadata", key[~is_used])
     record.add("samples_without_metadata", obs.index[~names.isin(key)])
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cpm._errors import InputValueError
+from cpm._messages import assigned
 from cpm.io._options import Decimal
 
 MISSING = frozenset(
@@ -60,9 +62,10 @@ def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> Decimal:
         return "."
     mark = "." if "." in example else ","
     if has_whole_numbers:
-        raise ValueError(
+        raise InputValueError(
             f"{example!r} could be a decimal or a whole number with its thousands marked. "
-            f"Pass decimal={mark!r} for the first, or decimal={_OTHER_MARK[mark]!r} for the second."
+            f"Pass {assigned('decimal', mark)} for the first, or {assigned('decimal', _OTHER_MARK[mark])} for the "
+            "second."
         )
     return mark  # Counts would include some below a thousand, so these are fixed to three decimals.
 

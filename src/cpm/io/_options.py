@@ -4,7 +4,9 @@ import codecs
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
-from cpm._messages import listing
+from cpm._checks import check_count
+from cpm._errors import InputValueError
+from cpm._messages import assigned, listing
 
 Decimal: TypeAlias = Literal[".", ","]
 Missing: TypeAlias = Literal["error", "drop", "zero"]
@@ -25,12 +27,14 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.missing not in get_args(Missing):
-            raise ValueError(f"missing must be one of {listing(get_args(Missing))}, not {self.missing!r}.")
+            raise InputValueError(f"missing must be one of {listing(get_args(Missing))}, not {self.missing!r}.")
         if self.decimal not in (None, *get_args(Decimal)):
-            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.header_row is not None and not (hasattr(self.header_row, "__index__") and self.header_row >= 0):
-            raise ValueError(f"header_row must be a row number from 1, or 0 for no header, not {self.header_row!r}.")
+            raise InputValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.header_row is not None:
+            check_count("header_row", self.header_row, 0)
         try:
             codecs.lookup(self.encoding)
         except LookupError:
-            raise ValueError(f"encoding={self.encoding!r} is unknown. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
+            raise InputValueError(
+                f"{assigned('encoding', self.encoding)} is unknown. Try 'utf-8', 'cp1252' or 'utf-16'."
+            ) from None

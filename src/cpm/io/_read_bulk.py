@@ -9,7 +9,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from cpm._messages import listing, logger
+from cpm._errors import InputTypeError, InputValueError
+from cpm._messages import assigned, listing, logger
 from cpm._parallel import progress
 from cpm.io._join import join
 from cpm.io._metadata import join_metadata, read_metadata
@@ -109,7 +110,9 @@ def read_bulk(
             values, obs, var = join(_read_tables(paths, options, record))
             bulk = ad.AnnData(values, obs=obs, var=var)
         if (repeated := bulk.obs_names[bulk.obs_names.duplicated()].unique()).size:
-            raise ValueError(f"Samples {listing(repeated)} appear more than once in {listing(paths, 3)}. Rename them.")
+            raise InputValueError(
+                f"Samples {listing(repeated)} appear more than once in {listing(paths, 3)}. Rename them."
+            )
         bulk = _settle_missing(bulk, missing, record)
     if metadata is not None:
         bulk.obs = join_metadata(bulk.obs, metadata, record, is_text=is_text)
@@ -121,18 +124,21 @@ def read_bulk(
 def _paths(given: str | PathLike[str] | Iterable[str | PathLike[str]]) -> list[Path]:
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | pd.DataFrame) else [given]
     if not items:
-        raise ValueError("The list of bulk files is empty. If it comes from a pattern, check the folder.")
+        raise InputValueError("The list of bulk files is empty. If it comes from a pattern, check the folder.")
     if not all(isinstance(item, str | PathLike) for item in items):
-        raise TypeError("read_bulk takes paths. Pass a DataFrame or an AnnData straight to cpm.tl.deconvolve.")
+        raise InputTypeError("read_bulk takes paths. Pass a DataFrame or an AnnData straight to cpm.tl.deconvolve.")
     return [Path(item).expanduser() for item in items]
 
 
 def _read_h5ad(path: Path, options: Options) -> ad.AnnData:
     with naming_errors(path):
         if options.measure is not None:
-            raise ValueError("measure= does not apply to h5ad. Choose a layer with bulk_layer= when you deconvolve.")
+            raise InputValueError(
+                f"{assigned('measure')} does not apply to h5ad. "
+                f"Choose a layer with {assigned('bulk_layer')} when you deconvolve."
+            )
         if path.suffix.lower() == ".gz":
-            raise ValueError("h5ad cannot be read through gzip. Unpack it first.")
+            raise InputValueError("h5ad cannot be read through gzip. Unpack it first.")
         bulk = ad.read_h5ad(path)
     return bulk.T if options.transpose else bulk
 
@@ -150,7 +156,7 @@ def _read_tables(paths: list[Path], options: Options, record: Record) -> list[Ta
             table.var = tables[0].var  # A thousand copies of the annotations would outweigh the values.
         tables.append(table)
     if len(measures := {plain(table.measure) for table in tables if table.measure}) > 1:
-        raise ValueError(
+        raise InputValueError(
             f"The files give different measures ({listing(sorted(measures))}). Read one measure of one program."
         )
     return tables
@@ -174,9 +180,9 @@ def _settle_missing(bulk: ad.AnnData, missing: Missing, record: Record) -> ad.An
     advice = (
         "No gene is complete, so leave out those samples"
         if is_incomplete.all()
-        else ("Pass missing='drop' to leave out those genes")
+        else (f"Pass {assigned('missing', 'drop')} to leave out those genes")
     )
-    raise ValueError(
+    raise InputValueError(
         f"Samples {listing(bulk.obs_names[is_missing.any(axis=1)])} have a missing or infinite value for genes "
-        f"{listing(genes)}. {advice}, or pass missing='zero' if no value means no reads."
+        f"{listing(genes)}. {advice}, or pass {assigned('missing', 'zero')} if no value means no reads."
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cpm._messages import listing, logger, warn
+from cpm._messages import assigned, listing, logger, warn
 
 _LOGGED = {
     "sheet": "Read the sheet {}.",
@@ -25,8 +25,8 @@ _WARNED = {
         "A spreadsheet has turned gene symbols into dates: {}. They will match no gene; "
         "use the original file or gene IDs to keep them."
     ),
-    "stranded_first": "The library is stranded in {}. Pass measure='stranded_first' to leave out antisense reads.",
-    "stranded_second": "The library is stranded in {}. Pass measure='stranded_second' to leave out antisense reads.",
+    "stranded_first": "The library is stranded in {}. Pass {measure} to leave out antisense reads.",
+    "stranded_second": "The library is stranded in {}. Pass {measure} to leave out antisense reads.",
     "samples_without_metadata": "The metadata has no row for samples {}. Check how their names are spelled.",
 }
 
@@ -46,7 +46,7 @@ class Record:
         """Log or warn about each kind, and return them all in a form that `uns` can save."""
         for kind, items in self._items.items():
             if kind in _WARNED:
-                warn(_WARNED[kind].format(listing(items)))
+                warn(_WARNED[kind].format(listing(items), measure=assigned("measure", kind)))
             else:
                 logger.info(_LOGGED[kind].format(listing(items)))
         return {kind: list(items) for kind, items in self._items.items()}

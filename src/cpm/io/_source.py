@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from python_calamine import CalamineError
 
-from cpm._messages import listing
+from cpm._errors import InputValueError
+from cpm._messages import assigned, listing
 from cpm.io._numbers import MISSING, is_number
 from cpm.io._options import Decimal, Options
 from cpm.io._record import Record
@@ -28,7 +29,6 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _SEPARATORS = "\t;, "  # By priority: a table with semicolons may also split evenly at its decimal commas.
 _HEAD_ROWS = 40
 _BLOCK_BYTES = 16 * 2**20  # With a thousand columns, Arrow's default of 1 MB takes three times as long.
-_ENCODING_ADVICE = "Save it as UTF-8, or pass encoding= (Excel on Windows writes 'cp1252' or 'utf-16')."
 
 
 class Row(NamedTuple):
@@ -53,12 +53,12 @@ class Source:
         with io.TextIOWrapper(self.stream(), self.encoding, newline="") as text:
             while remaining and (line := text.readline(_BLOCK_BYTES)):
                 if len(line) == _BLOCK_BYTES:
-                    raise ValueError(f"a line is longer than {_BLOCK_BYTES >> 20} MB. Save one gene in each line.")
+                    raise InputValueError(f"a line is longer than {_BLOCK_BYTES >> 20} MB. Save one gene in each line.")
                 lines.append(line.removeprefix("\N{BYTE ORDER MARK}"))
                 remaining -= bool(line.strip(_SEPARATORS + "\r\n")) and not line.startswith(COMMENT_MARKS)
         splits = {separator: _split(lines, separator) for separator in self.separators}
         if not any(splits.values()):
-            raise ValueError("it is empty, or not a table. Export or download it again.")
+            raise InputValueError("it is empty, or not a table. Export or download it again.")
         return max(splits.items(), key=lambda split: _evenness(split[1], numeric))
 
     def body(
@@ -99,7 +99,7 @@ class Source:
         except pa.ArrowInvalid:
             if not ragged or set(types) != {pa.string()}:
                 raise
-            raise ValueError(
+            raise InputValueError(
                 f"the row {ragged[0].text[:60]!r} has {ragged[0].actual_columns} fields, and the table has "
                 f"{len(types)}. Repair the row or, if the file was cut short, get it again."
             ) from None
@@ -118,7 +118,9 @@ def open_source(path: Path, options: Options, record: Record) -> Source:
         warnings.filterwarnings("ignore", "The default load_merged_cells")  # From calamine to pandas, not to us.
         book = pd.ExcelFile(io.BytesIO(file.read()), engine="calamine")
         if options.sheet not in (None, *book.sheet_names):
-            raise ValueError(f"there is no sheet {options.sheet!r}. Pass sheet= one of {listing(book.sheet_names)}.")
+            raise InputValueError(
+                f"there is no sheet {options.sheet!r}. Pass {assigned('sheet')} one of {listing(book.sheet_names)}."
+            )
         names = book.sheet_names if options.sheet is None else [options.sheet]
         sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     texts = {
@@ -148,13 +150,18 @@ def naming_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise ValueError(f"Cannot read {path}: it is not text in the expected encoding. {_ENCODING_ADVICE}") from error
+        raise InputValueError(
+            f"Cannot read {path}: it is not text in the expected encoding. "
+            "Save it as UTF-8, or pass encoding= (Excel on Windows writes 'cp1252' or 'utf-16')."
+        ) from error
     except PermissionError:
         raise
     except (OSError, CalamineError) as error:
-        raise ValueError(f"Cannot read {path}: it is damaged, or not what its extension says ({error}).") from error
+        raise InputValueError(
+            f"Cannot read {path}: it is damaged, or not what its extension says ({error})."
+        ) from error
     except ValueError as error:
-        raise ValueError(f"Cannot read {path}: {error}") from error
+        raise InputValueError(f"Cannot read {path}: {error}") from error
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -174,7 +181,9 @@ def _check_text(cells: pa.ChunkedArray, separator: str) -> None:
     except pa.ArrowInvalid:
         raise UnicodeError from None
     if swallowed := cells.filter(pc.match_substring_regex(cells, rf"{separator}[\d.,]+\r?\n.+{separator}")):
-        raise ValueError(f"a quotation mark before {swallowed[0].as_py()[:30]!r} is not closed in its row. Remove it.")
+        raise InputValueError(
+            f"a quotation mark before {swallowed[0].as_py()[:30]!r} is not closed in its row. Remove it."
+        )
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:
@@ -199,5 +208,5 @@ def _longest_table(texts: dict[str, str]) -> str:
     longest = max(lengths.values())
     tables = [name for name, length in lengths.items() if length >= longest / 10 and texts[name].strip()]
     if len(tables) > 1:
-        raise ValueError(f"several sheets hold a table. Pass sheet= one of {listing(tables)}.")
+        raise InputValueError(f"several sheets hold a table. Pass {assigned('sheet')} one of {listing(tables)}.")
     return (tables or list(texts))[0]

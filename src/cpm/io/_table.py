@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cpm._errors import InputValueError
 from cpm._inputs.genes import DATE
 from cpm._messages import listing
 from cpm._types import Floats
@@ -57,7 +58,7 @@ def read_table(path: Path, options: Options, record: Record) -> Table:
     if len(samples) > 1 and not layout.has_header:
         samples = {position: f"column_{position + 1}" for position in samples}
     if len(samples) > 1 and (unnamed := [position + 1 for position, name in samples.items() if not name]):
-        raise ValueError(f"columns {listing(unnamed)} have values but no name. Name them in the header.")
+        raise InputValueError(f"columns {listing(unnamed)} have values but no name. Name them in the header.")
 
     obs = pd.DataFrame(index=list(samples)) if layout.obs is None else layout.obs.loc[list(samples)].apply(typed)
     obs = obs.set_axis(list(samples.values())).set_axis(storable_names(obs.columns, record), axis="columns")
@@ -79,7 +80,7 @@ def _keep_genes(columns: Columns, record: Record) -> None:
     record.add("unnamed_rows", np.flatnonzero(is_unnamed & ~is_empty) + 1)
     keep = ~(is_summary | is_unnamed | is_empty)
     if not keep.any():
-        raise ValueError("it has only summary rows and no genes. Export or download it again.")
+        raise InputValueError("it has only summary rows and no genes. Export or download it again.")
     if not keep.all():
         mask = pa.array(keep)
         columns.genes = genes.filter(mask)
@@ -103,13 +104,15 @@ def _check_genes(columns: Columns, layout: Layout, record: Record) -> None:
     genes = columns.genes
     is_transcript = pc.match_substring_regex(genes[:1000], _vocabulary.TRANSCRIPT)
     if pc.mean(is_transcript).as_py() > 0.5 or plain(layout.names[columns.gene_position]) == "transcriptid":
-        raise ValueError(
+        raise InputValueError(
             f"its rows are transcripts (such as {genes[0].as_py()[:30]!r}), not genes. Sum them to genes with "
             "pytximport, or read the gene-level file (quant.genes.sf, *.genes.results)."
         )
     has_sample_column = any(plain(name) in ("sample", "sampleid", "samplename") for name in layout.names)
     if has_sample_column and columns.annotations and 2 * len(genes.unique()) <= len(genes):
-        raise ValueError("it has a row for each gene and sample. Pivot it to genes in rows and samples in columns.")
+        raise InputValueError(
+            "it has a row for each gene and sample. Pivot it to genes in rows and samples in columns."
+        )
     record.add("date_genes", genes.filter(pc.match_substring_regex(genes, DATE)).to_pylist())
     # Saved as values, the dates become five-digit day numbers, which stand out unless the genes are Entrez IDs.
     numbers = genes.filter(pc.utf8_is_digit(genes))

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import column, numeric, select
 from cpm._types import Mask
 from cpm.pl._canvas import Canvas
@@ -73,9 +74,9 @@ def accuracy(
     means, errors = _tabulate(scores, score, by, groups, methods)
     as_curves = by != "group" and means.index.dtype.kind in "iuf"
     if not as_curves and len(means) > _MAX_ROWS:
-        raise ValueError(f"by={by!r} has {len(means):,} values, and the limit is {_MAX_ROWS}. Select fewer.")
+        raise InputValueError(f"by={by!r} has {len(means):,} values, and the limit is {_MAX_ROWS}. Select fewer.")
     if len(means.columns) > len(_OTHER_STYLES):
-        raise ValueError(f"{len(means.columns)} methods are too many to tell apart. Choose some with methods=.")
+        raise InputValueError(f"{len(means.columns)} methods are too many to tell apart. Choose some with methods=.")
     height = np.clip(len(means) * (0.16 + 0.06 * len(means.columns)), 1.5, max(9, 0.17 * len(means)))
     canvas = Canvas(1, ax, (3.4, 2.6 if as_curves else float(height)))
     ax, handles, others = canvas.axes[0], [], iter(_OTHER_STYLES)
@@ -111,7 +112,7 @@ def _tabulate(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the means and their errors as values of `by` x methods, both in order of appearance."""
     if not isinstance(scores, pd.DataFrame):
-        raise TypeError(f"scores must be the DataFrame that cpm.tl.evaluate returns, not {type(scores).__name__}.")
+        raise InputTypeError(f"scores must be the DataFrame that cpm.tl.evaluate returns, not {type(scores).__name__}.")
     table = pd.DataFrame(
         {
             "by": column(scores, by, "the columns of scores (by)").to_numpy(),
@@ -127,7 +128,7 @@ def _tabulate(
     table = table[keep].dropna(subset="by")
     scored = table.dropna(subset="mean")
     if scored.empty:
-        raise ValueError(f"{score!r} is missing in every row, as it has no meaning there. Choose another score.")
+        raise InputValueError(f"{score!r} is missing in every row, as it has no meaning there. Choose another score.")
     summary = scored.groupby(["by", "method"]).mean().unstack().reindex(table["by"].unique())
     return summary["mean"][scored["method"].unique()], summary["error"][scored["method"].unique()]
 

@@ -6,6 +6,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
+from cpm._errors import InputValueError
 from cpm._results.associations import Association, read_association
 from cpm._results.trajectory import read_trajectory
 from cpm.get._association_bins import association_bins
@@ -92,7 +93,7 @@ def association(
     if isinstance(data, pd.DataFrame):
         return _table(data, ax, 0.05 if max_fdr is None else max_fdr, sections, colors).finish(show)
     if along is not None and basis is not None:
-        raise ValueError("Give either along (a trajectory) or basis (an embedding), not both.")
+        raise InputValueError("Give either along (a trajectory) or basis (an embedding), not both.")
     found = read_association(data, key, phenotype)
     if basis is not None or (along is None and found.result.cells.positions.shape[1] > 1):
         return _embedding(data, found, basis, groups, max_fdr, size, ax, colors).finish(show)
@@ -144,9 +145,9 @@ def _embedding(
 
 def _table(table: pd.DataFrame, ax: Panels | None, max_fdr: float, sections: Any, colors: dict[str, Any]) -> Canvas:
     if not {"r", "lower", "upper", "fdr"} <= set(table.columns) or table.empty:
-        raise ValueError("This is not a table of correlations. Make one with cpm.tl.associate_table.")
+        raise InputValueError("This is not a table of correlations. Make one with cpm.tl.associate_table.")
     if sections is not None and np.shape(sections) != (2,):
-        raise ValueError(f"sections must be one point, as (x, y), not {sections!r}.")
+        raise InputValueError(f"sections must be one point, as (x, y), not {sections!r}.")
     kinds = [table.index.get_level_values(level).dtype.kind for level in range(table.index.nlevels)]
     if kinds == ["f", "f"]:
         canvas = Canvas(3, ax, (2.8, 2.4))
@@ -157,7 +158,7 @@ def _table(table: pd.DataFrame, ax: Panels | None, max_fdr: float, sections: Any
         canvas.label(table.index.name or "State", r_label(table))
     else:
         if len(table) > MAX_PANELS:
-            raise ValueError(
+            raise InputValueError(
                 f"{len(table):,} rows are too many to name. Select up to {MAX_PANELS}, as with table.head."
             )
         canvas = Canvas(1, ax, (2.6, 0.5 + 0.18 * len(table)))

@@ -9,6 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends import BackendFilter, backend_registry
 
+from cpm._checks import check_count
+from cpm._errors import InputValueError
 from cpm.pl._text import wrapped
 
 Panels: TypeAlias = Axes | Sequence[Axes]
@@ -25,14 +27,14 @@ class Canvas:
         self, n_panels: int, ax: Panels | None, size: tuple[float, float], *, ncols: int | None = None
     ) -> None:
         if n_panels > MAX_PANELS:
-            raise ValueError(f"This would draw {n_panels:,} panels, and the limit is {MAX_PANELS}. Select fewer.")
-        if ncols is not None and (not isinstance(ncols, int | np.integer) or ncols < 1):
-            raise ValueError(f"ncols must be a positive integer, not {ncols!r}.")
+            raise InputValueError(f"This would draw {n_panels:,} panels, and the limit is {MAX_PANELS}. Select fewer.")
+        if ncols is not None:
+            check_count("ncols", ncols, 1)
         self._is_ours = ax is None
         if ax is not None:
             self.axes: list[Axes] = list(np.ravel(np.array(ax, object)))
             if len(self.axes) != n_panels or not all(isinstance(item, Axes) for item in self.axes):
-                raise ValueError(
+                raise InputValueError(
                     f"This plot has {n_panels} panel(s), so ax must be that many Matplotlib Axes. "
                     "Pass one for each panel, or select less to draw."
                 )

@@ -12,6 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, Normalize
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import column
 from cpm._results.result import FOLD_CHANGE, FRACTION, SCORE
 from cpm._types import Floats
@@ -41,7 +42,7 @@ class ColorScale:
         if vmin is None:
             vmin = -vmax if signed else 0.0
         if not vmin < vmax:
-            raise ValueError(f"vmin must be below vmax, but they are {vmin:.4g} and {vmax:.4g}. Set both.")
+            raise InputValueError(f"vmin must be below vmax, but they are {vmin:.4g} and {vmax:.4g}. Set both.")
         self.norm = Normalize(vmin, vmax)
         self.cmap = colormaps.get_cmap(cmap or ("RdBu_r" if signed else "viridis"))
         self._extend = ("neither", "min", "max", "both")[int((finite < vmin).any()) + 2 * int((finite > vmax).any())]

@@ -3,6 +3,7 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from cpm._errors import InputValueError
 from cpm._results.grouping import by_column
 from cpm._results.storage import read_result
 from cpm._types import Selection
@@ -61,7 +62,9 @@ def composition(
     result.require_fractions("cpm.pl.composition")
     columns = result.select_samples(samples)
     if groupby is not None and not 1 <= (n_groups := len(by_column(adata, result, groupby).labels)) <= _MAX_GROUPS:
-        raise ValueError(f"groupby={groupby!r} has {n_groups:,} values. Name a column of 1 to {_MAX_GROUPS} groups.")
+        raise InputValueError(
+            f"groupby={groupby!r} has {n_groups:,} values. Name a column of 1 to {_MAX_GROUPS} groups."
+        )
     table = fractions(adata, groupby=groupby, samples=samples, key=key)
     n_samples, n_groups = table.shape
     if n_samples > MAX_NAMED:

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from scipy import sparse
 
+from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import encode
 from cpm._results.result import FRACTION, Result
@@ -114,7 +115,7 @@ def _panels(result: Result, samples: Selection | None, average: bool | str | Non
     if isinstance(average, str):
         codes, labels = encode(annotation(result, average).iloc[columns])
         if not 1 <= len(labels) <= _MAX_SELECTED_PANELS:
-            raise ValueError(
+            raise InputValueError(
                 f"average={average!r} has {len(labels):,} values in these samples. "
                 f"Name a column of 1 to {_MAX_SELECTED_PANELS} groups."
             )
@@ -127,7 +128,9 @@ def _panels(result: Result, samples: Selection | None, average: bool | str | Non
     if average and len(columns) > 1:
         return columns, np.zeros(len(columns), np.intp), [f"Mean of {len(columns):,} samples"]
     if len(columns) > MAX_PANELS:
-        raise ValueError(f"{len(columns):,} samples exceed the limit of {MAX_PANELS} panels. Set samples or average.")
+        raise InputValueError(
+            f"{len(columns):,} samples exceed the limit of {MAX_PANELS} panels. Set samples or average."
+        )
     return columns, np.arange(len(columns)), result.samples.index[columns].tolist()
 
 

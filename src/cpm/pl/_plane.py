@@ -7,6 +7,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from scipy.ndimage import distance_transform_edt
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import coordinates
 from cpm._results.result import Result
 from cpm._stats.region import Region, grid_points
@@ -36,7 +37,7 @@ class Plane:
             basis = usual[0] if usual else None
         name, points = (result.params["use_rep"], states) if basis is None else (basis, coordinates(adata, basis))
         if points.shape[1] < 2:
-            raise ValueError(
+            raise InputValueError(
                 f"{name!r} has one dimension, and an embedding needs two. Set basis to a key of adata.obsm, "
                 "or draw it with cpm.pl.trajectory."
             )
@@ -50,7 +51,7 @@ class Plane:
         """Return the cells of these types that have both a value and a place."""
         chosen = np.isin(result.cells.types, result.select_types(groups)) & np.isfinite(self.points).all(axis=1)
         if not chosen.any():
-            raise ValueError(f"No mapped cell of these types has finite {self.name!r} coordinates. Check groups.")
+            raise InputValueError(f"No mapped cell of these types has finite {self.name!r} coordinates. Check groups.")
         return np.flatnonzero(chosen)
 
     def label(self, canvas: Canvas) -> None:

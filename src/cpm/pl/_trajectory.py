@@ -7,6 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap
 from matplotlib.lines import Line2D
 
+from cpm._errors import InputValueError
 from cpm._results.result import FRACTION
 from cpm._results.storage import read_result
 from cpm._results.trajectory import read_trajectory
@@ -83,7 +84,7 @@ def trajectory(
     'Monocytes'
     """
     if kind not in (None, "lines", "heatmap"):
-        raise ValueError(f"kind must be 'lines', 'heatmap' or None, not {kind!r}.")
+        raise InputValueError(f"kind must be 'lines', 'heatmap' or None, not {kind!r}.")
     result = read_result(adata, key)
     order = SampleAxis.arrange(result, result.select_samples(samples), by)
     path = read_trajectory(adata, result, along, groups)

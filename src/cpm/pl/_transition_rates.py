@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric
 from cpm._inputs.phenotype import read_phenotype
 from cpm._types import Floats, Selection
@@ -52,9 +53,11 @@ def transition_rates(
     2
     """
     if not isinstance(rates, pd.DataFrame) or rates.empty:
-        raise TypeError("rates must be the table from cpm.tl.transition_rates, without its residuals.")
+        raise InputTypeError("rates must be the table from cpm.tl.transition_rates, without its residuals.")
     if (bulk is None) != (phenotype is None) or (bulk is None and samples is not None):
-        raise ValueError("Give bulk and phenotype together. Without them, select rows of rates in place of samples.")
+        raise InputValueError(
+            "Give bulk and phenotype together. Without them, select rows of rates in place of samples."
+        )
     values, n_rates = numeric(rates, "rates"), rates.shape[1]
     size = (3.0, 1.0 + 0.3 * min(n_rates, 8) + 0.15 * max(n_rates - 8, 0))
     if phenotype is None:

@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._checks import check_range, draw_seed
+from cpm._errors import InputValueError
 from cpm._inputs.bulk import storable_index
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import LinearBlocks
@@ -142,7 +143,9 @@ def bulk(
     changed = np.zeros(len(cells.groups), bool)
     changed[select(cells.groups, groups, "cell types (groups)")] = True
     if design == "cell_type" and len(cells.groups) < 2:
-        raise ValueError("design='cell_type' needs at least two cell types. Set groupby, or choose another design.")
+        raise InputValueError(
+            "design='cell_type' needs at least two cell types. Set groupby, or choose another design."
+        )
 
     severity = designs.draw_severity(settings, for_design)
     true_fractions = designs.plant_types(baseline, changed, severity, settings, for_design)
@@ -153,7 +156,7 @@ def bulk(
         resample_cells(weights, np.where(held_out, -1, cells.types), cell_noise, for_cells)
     mixtures: Any = sum(expression.scan(_mix, weights, ~held_out, workers=workers))
     if not mixtures.any():
-        raise ValueError(f"The cells to mix are zero in every gene of {expression.source}. Choose other cells.")
+        raise InputValueError(f"The cells to mix are zero in every gene of {expression.source}. Choose other cells.")
     values = sequence(mixtures, settings, for_noise)
 
     obs = _annotations(settings, severity)
@@ -183,7 +186,7 @@ def _baseline(cells: Cells, mixed: Mask, fractions: Mapping[Any, float] | None) 
     """Return the typical amount of each type."""
     counts = np.bincount(cells.types[mixed & cells.used], minlength=len(cells.groups))
     if not counts.all():
-        raise ValueError(
+        raise InputValueError(
             f"The reference holds every cell of {listing(cells.groups[counts == 0])}, so none is left to mix. "
             "Hold out fewer cells, or remove those types."
         )
@@ -195,7 +198,9 @@ def _baseline(cells: Cells, mixed: Mask, fractions: Mapping[Any, float] | None) 
         check_range(f"fractions[{name!r}]", amount, 1e-9, 1e12)
         amounts[select(cells.groups, [str(name)], "cell types (fractions)")] = amount
     if np.isnan(amounts).any():
-        raise ValueError(f"fractions lacks {listing(cells.groups[np.isnan(amounts)])}. Give an amount for every type.")
+        raise InputValueError(
+            f"fractions lacks {listing(cells.groups[np.isnan(amounts)])}. Give an amount for every type."
+        )
     return amounts
 
 

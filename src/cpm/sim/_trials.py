@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import Expression, LinearBlocks
 from cpm._inputs.lookup import column, encode
@@ -62,7 +63,7 @@ class Pool:
                 "raise max_cells": self.amounts[lacking].sum() > lacking[self.types].sum(),
                 "use more cells or broader types": True,
             }
-            raise ValueError(
+            raise InputValueError(
                 f"Too few cells to split {listing(self.groups[lacking])}: a type needs {MIN_CELLS} in the reference "
                 f"and {MIN_CELLS} to mix{'' if self.donors is None else ', from different donors'}. "
                 f"You can {', or '.join(fix for fix, helps in fixes.items() if helps)}."
@@ -149,7 +150,7 @@ def _read_donors(adata: AnnData, donor: str, cells: Cells) -> tuple[Ints, Cells]
     donors, names = encode(column(adata.obs, donor, "adata.obs (donor)"))
     present = names[np.unique(donors[cells.used & (donors >= 0)])]
     if len(present) < 2:
-        raise ValueError(
+        raise InputValueError(
             f"Splitting by donor needs at least two donors, but donor={donor!r} has only {listing(present)}. "
             "Leave donor out to split the cells at random."
         )

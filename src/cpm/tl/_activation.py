@@ -6,6 +6,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.expression import Expression, LinearBlocks, read_expression
 from cpm._inputs.genes import merging, tidy
 from cpm._inputs.lookup import column, encode, select
@@ -78,13 +79,13 @@ def activation(
     'Monocytes'
     """
     if (genes is None) == (control is None):
-        raise ValueError("Give either the response genes, or control= (the unstimulated cells) to find them.")
+        raise InputValueError("Give either the response genes, or control= (the unstimulated cells) to find them.")
     if not storable_name(key_added):
-        raise ValueError(f"key_added={key_added!r} cannot be saved. Use a plain name, such as 'activation'.")
+        raise InputValueError(f"key_added={key_added!r} cannot be saved. Use a plain name, such as 'activation'.")
     if key_added in adata.uns and not (
         isinstance(adata.uns[key_added], Mapping) and [*adata.uns[key_added]] == ["genes"]
     ):
-        raise ValueError(f"adata.uns[{key_added!r}] holds something else. Choose another key_added.")
+        raise InputValueError(f"adata.uns[{key_added!r}] holds something else. Choose another key_added.")
     check_writable(adata, copy)
     workers = Workers.available(n_jobs)
     expression = read_expression(adata, layer=layer, use_raw=use_raw, scale=scale)
@@ -111,7 +112,7 @@ def _named_genes(known: pd.Index, wanted: list[str]) -> Ints:
     names = pd.Index(tidy(wanted), object).unique()
     found = known.get_indexer(names)
     if not (found >= 0).any():
-        raise KeyError(
+        raise InputKeyError(
             f"None of the genes ({listing(wanted, 3)}) is in adata, which has {listing(known, 3)}. "
             "Check their spelling and case, or name the var column that holds them with gene_symbols."
         )
@@ -128,7 +129,7 @@ def _conditions(adata: AnnData, control: Selection | None, groupby: str | None) 
     if groupby is not None:
         types = encode(column(adata.obs, groupby, "adata.obs (groupby)"))[0]
     if types.max() >= MAX_TYPES:
-        raise ValueError(f"groupby={groupby!r} has more than {MAX_TYPES} types. Use broader types.")
+        raise InputValueError(f"groupby={groupby!r} has more than {MAX_TYPES} types. Use broader types.")
     for name in control if isinstance(control, Mapping) else ():
         types = np.where(column(adata.obs, name, "adata.obs").isna(), -1, types)
     return np.where(types < 0, -1, 2 * types + stimulated)
@@ -142,12 +143,12 @@ def _response_genes(expression: Expression, merge: sparse.csr_array, groups: Int
     sums = np.reshape(sums, (4, n_types, 2, -1)).swapaxes(1, 2)
     compared = (sums[0, :, :, 0] >= _MIN_CELLS).all(axis=0)
     if not compared.any():
-        raise ValueError(
+        raise InputValueError(
             f"No cell type has {_MIN_CELLS} cells both in control and outside it. Check control, or pass genes."
         )
     chosen = np.flatnonzero(up_in_every_type(*sums[:, :, compared]))
     if not len(chosen):
-        raise ValueError(
+        raise InputValueError(
             f"No gene is higher outside the control in all {compared.sum()} cell type(s). Check that control selects "
             "the unstimulated cells, use broader types, or pass genes."
         )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.phenotype import read_study
 from cpm._messages import logger
@@ -106,7 +107,9 @@ def associate(
     check_writable(adata, copy)
     cells = result.cells
     if not cells.used.any():
-        raise ValueError(f"None of these cells is part of the map {key!r}. Keep cells that have a type and a position.")
+        raise InputValueError(
+            f"None of these cells is part of the map {key!r}. Keep cells that have a type and a position."
+        )
 
     rows = np.argsort(cells.types, kind="stable")[(~cells.used).sum() :]
     step = max(256, _TASK_VALUES // len(study.samples))

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric
 from cpm._inputs.phenotype import read_study
 from cpm._limits import check_size
@@ -55,12 +56,12 @@ def associate_table(
     ['r', 'pval', 'fdr', 'lower', 'upper', 'bootstrap_mean', 'bootstrap_sd']
     """
     if not isinstance(table, pd.DataFrame | pd.Series):
-        raise TypeError(f"table must be a DataFrame indexed by sample name, not {type(table).__name__}.")
+        raise InputTypeError(f"table must be a DataFrame indexed by sample name, not {type(table).__name__}.")
     table = pd.DataFrame(table)
     values = numeric(table, "table")
     measured = ~np.isnan(values).all(axis=1)
     if not measured.any():
-        raise ValueError("The table holds no values. It needs a row for each sample and a column for each state.")
+        raise InputValueError("The table holds no values. It needs a row for each sample and a column for each state.")
     if not measured.all():
         logger.warning("Left out samples without any value: %s.", listing(table.index[~measured]))
     study = read_study(

@@ -7,11 +7,12 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._checks import draw_seed
+from cpm._errors import InputValueError
 from cpm._inputs import genes
 from cpm._inputs.bulk import load_bulk, storable_index
 from cpm._inputs.lookup import select
 from cpm._limits import MAX_ARRAY_BYTES
-from cpm._messages import logger
+from cpm._messages import logger, spelled
 from cpm._methods import Method
 from cpm._methods.estimators import DEFAULT_METHOD, estimator
 from cpm._methods.reference import gene_mask, read_reference
@@ -112,7 +113,7 @@ def deconvolve(
     """
     workers, seed = Workers.available(n_jobs), draw_seed(rng)
     if not isinstance(max_map_bytes, Real) or not max_map_bytes >= 0:
-        raise ValueError(f"max_map_bytes must be a number of bytes, not {max_map_bytes!r}.")
+        raise InputValueError(f"{spelled('max_map_bytes')} must be a number of bytes, not {max_map_bytes!r}.")
     saved = storage.read_summary(adata)
     reference = read_reference(
         adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
@@ -126,7 +127,7 @@ def deconvolve(
     if control is not None:
         controls[select(samples.obs.index, control, "samples (control)", samples.obs)] = True
     if controls.all() and len(controls) == 1:
-        raise ValueError("The only sample is the control, so there is nothing to compare. Leave control out.")
+        raise InputValueError("The only sample is the control, so there is nothing to compare. Leave control out.")
     genes.report(samples.genes, samples.gene_names, dates_reported="read_bulk" in getattr(bulk, "uns", {}))
     logger.info("Read the bulk as %s.", samples.scale.name)
 

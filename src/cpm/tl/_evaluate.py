@@ -7,6 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from cpm._checks import check_count, check_range, draw_seed
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import coordinates, select, unknown
 from cpm._messages import listing, logger, quietly
 from cpm._methods import METHODS
@@ -170,16 +171,18 @@ def evaluate(
 def _names(given: str | Sequence[str], argument: str, options: Sequence[str]) -> list[str]:
     names = list(given) if pd.api.types.is_list_like(given) else [given]
     if not names or not all(name in options for name in names):
-        raise ValueError(f"{argument} must be one or more of {listing(options, 10)}, not {given!r}.")
+        raise InputValueError(f"{argument} must be one or more of {listing(options, 10)}, not {given!r}.")
     return [str(name) for name in names]
 
 
 def _check_options(methods: list[str], settings: Mapping[str, Mapping[str, Any]], simulation: dict[str, Any]) -> None:
     for name in simulation.keys() - _SIMULATION:
-        raise TypeError(unknown(name, "the options of the simulation", ["methods", "settings", *_SIMULATION]).args[0])
+        raise InputTypeError(
+            unknown(name, "the options of the simulation", ["methods", "settings", *_SIMULATION]).args[0]
+        )
     for method, given in settings.items():
         if method not in METHODS or method not in methods or not isinstance(given, Mapping):
-            raise ValueError(
+            raise InputValueError(
                 f"settings has {method!r}, but must map 'density' or 'svr', if it is among the methods, to its "
                 "settings: for example methods='svr', settings={'svr': {'n_neighbors': 5}}."
             )

@@ -5,6 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from cpm._checks import check_count
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import column, coordinates, encode, numeric
 from cpm._messages import listing, logger
@@ -69,7 +71,9 @@ def extrapolate(
         positions, index = coordinates(at, use_rep or result.params["use_rep"]), at.obs_names
         types = _types(at, result, group, groupby or result.params.get("groupby"))
     elif use_rep is not None or groupby is not None:
-        raise TypeError("use_rep and groupby describe an AnnData given as at. Otherwise, name the type with group.")
+        raise InputTypeError(
+            "use_rep and groupby describe an AnnData given as at. Otherwise, name the type with group."
+        )
     elif at is None:
         types, positions, index = _grid(result, result.select_type(group), n_points)
     else:
@@ -79,7 +83,7 @@ def extrapolate(
         index = at.index if isinstance(at, pd.DataFrame | pd.Series) and len(at) == len(positions) else None
         types = np.full(len(positions), result.select_type(group))
     if positions.shape[1:] != result.cells.positions.shape[1:]:
-        raise ValueError(
+        raise InputValueError(
             f"The new coordinates have shape {positions.shape}, but the state space {result.params['use_rep']!r} has "
             f"{result.cells.positions.shape[1]} dimension(s). Give points x dimensions in that space."
         )
@@ -93,7 +97,7 @@ def _types(at: AnnData, result: Result, group: Any, groupby: str | None) -> Ints
     codes, labels = encode(column(at.obs, groupby, "at.obs (groupby)"))
     known = result.cells.groups.astype(str).get_indexer(labels.astype(str))
     if (known < 0).all():
-        raise ValueError(
+        raise InputValueError(
             f"The new cells have the types {listing(labels)}, but the reference has {listing(result.cells.groups)}. "
             "Name them alike, or set group."
         )
@@ -106,13 +110,12 @@ def _grid(result: Result, cell_type: int, n_points: int) -> tuple[Ints, Floats, 
     name, own = result.params["use_rep"], result.cells.positions[result.cells.types == cell_type]
     n_axes = own.shape[1]
     if n_axes > 3:
-        raise ValueError(f"A grid over the {n_axes} dimensions of {name!r} would be empty. Give coordinates with at=.")
-    if not isinstance(n_points, int | np.integer) or n_points < 2 or int(n_points) ** n_axes > MAX_GRID_POINTS:
-        raise ValueError(
-            f"n_points must be an integer from 2 to {MAX_GRID_POINTS ** (1 / n_axes):,.0f}, not {n_points!r}."
+        raise InputValueError(
+            f"A grid over the {n_axes} dimensions of {name!r} would be empty. Give coordinates with at=."
         )
+    check_count("n_points", n_points, 2, int(round(MAX_GRID_POINTS ** (1 / n_axes), 6)))
     if not len(own):
-        raise ValueError(f"adata has no {result.cells.groups[cell_type]!r} cells left to lay a grid on. Give at=.")
+        raise InputValueError(f"adata has no {result.cells.groups[cell_type]!r} cells left to lay a grid on. Give at=.")
     # A point is kept if a cell could lie in its own square of the grid.
     region = Region(own, min_radius=np.sqrt(n_axes) / 2 / (n_points - 1))
     axes = region.axes(n_points)

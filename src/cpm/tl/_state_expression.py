@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import select
 from cpm._limits import check_size
 from cpm._model import CellGroups
@@ -78,7 +79,7 @@ def state_expression(
     elif groupby is None:
         states = by_bins(adata, result, along, group, n_bins, spacing)
     else:
-        raise ValueError("Give either groupby, or along and group for bins, not both.")
+        raise InputValueError("Give either groupby, or along and group for bins, not both.")
     columns, chosen = result.select_samples(samples), select(result.genes.index, genes, "shared genes")
     check_size(
         8 * len(columns) * (len(states.labels) + 1) * len(chosen),

@@ -5,8 +5,10 @@ from typing import Any, Literal
 from anndata import AnnData
 
 from cpm._checks import draw_seed
+from cpm._errors import InputValueError
 from cpm._inputs.genes import last_copies
 from cpm._inputs.lookup import loaded
+from cpm._messages import spelled
 from cpm._methods import Method
 from cpm._methods.reference import SavedReference, read_reference
 from cpm._parallel import Workers, single_threaded_blas
@@ -52,7 +54,7 @@ def summarize(
         adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
     )
     if isinstance(reference, SavedReference):
-        raise ValueError("This reference is already summarised. Pass it to cpm.tl.deconvolve.")
+        raise InputValueError(f"This reference is already summarised. Pass it to {spelled('cpm.tl.deconvolve')}.")
     options = reference.settings(settings)
     with single_threaded_blas():
         # Copies of a gene must be summed cell by cell. Their other columns stay, empty, so that masks still fit.

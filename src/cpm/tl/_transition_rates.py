@@ -6,6 +6,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from cpm._checks import check_count
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric, select
 from cpm._messages import listing, logger
 from cpm._results.result import Result
@@ -71,10 +73,9 @@ def transition_rates(
        1 → 2  2 → 3
     0    0.5    0.2
     """
-    if not isinstance(n_steps, int | np.integer) or not 1 <= n_steps <= MAX_STEPS:
-        raise ValueError(f"n_steps must be an integer from 1 to {MAX_STEPS:,}, not {n_steps!r}.")
+    check_count("n_steps", n_steps, 1, MAX_STEPS)
     if baseline is not None and control is not None:
-        raise ValueError("Give either baseline or control, not both.")
+        raise InputValueError("Give either baseline or control, not both.")
     annotations = None
     if isinstance(data, AnnData):
         result = read_result(data, key)
@@ -82,18 +83,18 @@ def transition_rates(
         if control is None and len(result.controls):
             control = result.samples["control"]
     elif along is not None or group is not None:
-        raise TypeError("along and group choose the bins of a map. With a table, pass baseline= by name.")
+        raise InputTypeError("along and group choose the bins of a map. With a table, pass baseline= by name.")
     else:
         table = _as_table(data, "The proportions")
     if not 2 <= table.shape[1] <= MAX_STATES:
-        raise ValueError(f"The chain needs 2 to {MAX_STATES} states as columns, but there are {table.shape[1]:,}.")
+        raise InputValueError(f"The chain needs 2 to {MAX_STATES} states as columns, but there are {table.shape[1]:,}.")
 
     if baseline is not None:
         start = _like(table, baseline)
     elif control is not None:
         start = table.iloc[select(table.index, control, "samples (control)", annotations)]
     else:
-        raise ValueError("The chain needs a start. Name the control samples with control=, or give a baseline.")
+        raise InputValueError("The chain needs a start. Name the control samples with control=, or give a baseline.")
     table = table.iloc[select(table.index, samples, "samples", annotations)]
     rates, residuals = fit_rates(_shares(start, "baseline").mean(axis=0), _shares(table, "proportions"), int(n_steps))
 
@@ -110,7 +111,7 @@ def _binned(
     path = read_trajectory(adata, result, along, [result.cells.groups[result.select_type(group)]])
     bins = path.bins(path.members[0], n_bins, spacing)
     if (empty := np.isnan(result.sizes(bins.codes, bins.size))).any():
-        raise ValueError(
+        raise InputValueError(
             f"Bins {listing(np.flatnonzero(empty) + 1)} of {path.name!r} hold no reference cells, so their "
             "proportions are unknown. Lower n_bins, or use spacing='count'."
         )
@@ -123,7 +124,7 @@ def _as_table(data: Any, what: str) -> pd.DataFrame:
         return data if isinstance(data, pd.DataFrame) else data.to_frame().T
     values = np.atleast_2d(numeric(data, what))
     if values.ndim != 2:
-        raise ValueError(f"{what} must be samples x states, but have shape {values.shape}.")
+        raise InputValueError(f"{what} must be samples x states, but have shape {values.shape}.")
     return pd.DataFrame(values, columns=range(1, values.shape[1] + 1))
 
 
@@ -131,11 +132,11 @@ def _like(table: pd.DataFrame, baseline: Any) -> pd.DataFrame:
     """Bring a baseline to the table's states: by name where both have names, and otherwise by position."""
     start = _as_table(baseline, "baseline (for sample names, use control=)")
     if start.shape[1] != table.shape[1]:
-        raise ValueError(f"baseline has {start.shape[1]} states, but the proportions have {table.shape[1]}.")
+        raise InputValueError(f"baseline has {start.shape[1]} states, but the proportions have {table.shape[1]}.")
     if any(isinstance(side.columns, pd.RangeIndex) for side in (start, table)) or start.columns.equals(table.columns):
         return start
     if set(start.columns) != set(table.columns):
-        raise ValueError(
+        raise InputValueError(
             f"baseline has the states {listing(start.columns)}, but the proportions have {listing(table.columns)}. "
             "Name them alike."
         )
@@ -145,9 +146,9 @@ def _like(table: pd.DataFrame, baseline: Any) -> pd.DataFrame:
 def _shares(table: pd.DataFrame, what: str) -> Floats:
     values = numeric(table, f"The {what}")
     if not len(values):
-        raise ValueError(f"There are no samples in the {what}. Give at least one row.")
+        raise InputValueError(f"There are no samples in the {what}. Give at least one row.")
     if (bad := ~((np.isfinite(values) & (values >= 0)).all(axis=1) & values.any(axis=1))).any():
-        raise ValueError(
+        raise InputValueError(
             f"The {what} must be finite, not negative and not all zero, unlike rows {listing(table.index[bad])}. "
             "Scores and fold changes are not proportions: pass a map of fractions itself, and drop empty bins."
         )

@@ -1,0 +1,98 @@
+"""Every option, by the name of its Python argument, as keywords of `add_argument`."""
+
+import argparse
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from cpm._methods import METHODS
+
+Arguments: TypeAlias = dict[str, dict[str, Any]]
+
+
+def _named_number(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number if name else "")
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write a name and a number, as in Monocytes=1.4, not {text!r}") from None
+
+
+_COUNT = {"type": int, "metavar": "N"}
+_SWITCH = {"action": argparse.BooleanOptionalAction}
+_MANY = {"nargs": "+", "action": "extend"}
+_SCALES = ("auto", "linear", "log1p", "log2p1")
+
+REFERENCE: Arguments = {
+    "use_rep": {"metavar": "KEY", "help": "the state space: an obsm key or a numeric obs column"},
+    "groupby": {"metavar": "COLUMN", "help": "the obs column of cell types (default: one type)"},
+    "method": {"choices": METHODS, "help": "density (the default) gives fractions; svr is the published algorithm"},
+    "layer": {"help": "the layer that holds the cells' expression, if not X"},
+    "use_raw": {"action": "store_true", "help": "read the cells' expression from raw"},
+    "scale": {"choices": _SCALES, "help": "how the cells' values were transformed"},
+    "rng": {"type": int, "metavar": "SEED", "help": "seeds the SVR's subsets (default: 0)"},
+    "n_jobs": {**_COUNT, "help": "threads (default: one for each core)"},
+}
+FITTING: Arguments = {
+    "control": {**_MANY, "metavar": "NAME", "help": "relative mode: control samples, or COLUMN=VALUE of the metadata"},
+    "bulk_layer": {"metavar": "LAYER", "help": "the layer of a bulk h5ad that holds its expression, if not X"},
+    "bulk_scale": {
+        "choices": (*_SCALES, "log2p0.001", "log2", "log2ratio"),
+        "metavar": "SCALE",
+        "help": "how the bulk's values were transformed: %(choices)s",
+    },
+    "gene_symbols": {"metavar": "COLUMN", "help": "the var column to match genes on (default: found)"},
+    "mask_var": {**_MANY, "metavar": "NAME", "help": "the genes to use: a boolean var column, or gene names"},
+    "max_map_bytes": {"type": float, "metavar": "BYTES", "help": "a larger map is saved only as its model"},
+    "key_added": {"metavar": "KEY", "help": "the key of the result in the h5ad (default: cpm)"},
+}
+READING: Arguments = {
+    "measure": {"help": "the column to read where a sample has several, such as TPM (default: the counts)"},
+    "metadata": {"type": Path, "metavar": "FILE", "help": "a table with a row for each sample, joined by name"},
+    "annotations": {**_MANY, "metavar": "COLUMN", "help": "columns of numbers that are not samples"},
+    "missing": {"choices": ("error", "drop", "zero"), "help": "what to do with genes that lack a value"},
+    "transpose": {"action": "store_true", "help": "the file has samples in rows"},
+    "sheet": {"help": "the sheet of a workbook, if several hold a table"},
+    "header_row": {**_COUNT, "help": "the row of sample names, from 1; 0 for none (default: found)"},
+    "decimal": {"choices": (".", ","), "metavar": "MARK", "help": "the decimal mark, . or , (default: found)"},
+    "encoding": {"help": "the encoding of text files (default: utf-8)"},
+}
+REPORTING: Arguments = {
+    "along": {"metavar": "KEY", "help": "the obs column or obsm key to bin along (default: the state space)"},
+    "n_bins": {**_COUNT, "help": "bins along each axis (default: 9)"},
+    "spacing": {"choices": ("width", "count"), "help": "bins of equal width (the default) or equal numbers of cells"},
+    "basis": {"metavar": "KEY", "help": "the embedding to draw the map on (default: the state space, or a UMAP)"},
+}
+SETTINGS: dict[str, Arguments] = {
+    "density": {
+        "independent": {**_SWITCH, "help": "fit each sample without regard to its cohort"},
+        "cell_sizes": {
+            **_MANY,
+            "type": _named_number,
+            "metavar": "TYPE=NUMBER",
+            "help": "the measured RNA per cell of every type, in any one unit",
+        },
+    },
+    "svr": {
+        "n_neighbors": {**_COUNT, "help": "cells in a neighbourhood, for choosing genes and smoothing (default: 10)"},
+        "subset_size": {**_COUNT, "help": "cells in one regression, shared equally among the types (default: 50)"},
+        "n_repeats": {**_COUNT, "help": "how often the densest region's cells are drawn, on average (default: 5)"},
+        "epsilon": {"type": float, "metavar": "X", "help": "residuals up to this many sd cost nothing (default: 0.1)"},
+        "solver": {"metavar": "NAME", "help": "cpm fits all samples together; or liblinear (default: cpm)"},
+        "type_scores": {**_SWITCH, "help": "score whole types too, in a second run"},
+        "n_landmarks": {**_COUNT, "help": "a reference with more cells is represented by this many (default: 2000)"},
+    },
+}
+
+
+def flag(name: str) -> str:
+    """Spell a Python argument as an option."""
+    return "--" + name.replace("_", "-")
+
+
+# What messages say in place of Python's words.
+SPELLINGS = {
+    **{name: flag(name) for group in (REFERENCE, FITTING, READING, REPORTING, *SETTINGS.values()) for name in group},
+    "bulk.T": "--transpose",
+    "cpm.tl.summarize": "cpm summarize",
+    "cpm.tl.deconvolve": "cpm deconvolve",
+}
