@@ -57,6 +57,7 @@ def test_the_readme_example_draws_what_its_caption_says():
 def test_the_docstring_example_runs(name, request):
     if name == "datasets.influenza":
         request.getfixturevalue("influenza_files")
+    assert "$" not in attrgetter(name)(cpm).__doc__
     example = doctest.DocTestParser().get_doctest(attrgetter(name)(cpm).__doc__, {"cpm": cpm}, name, None, None)
     outcome = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
     assert outcome.attempted > 0

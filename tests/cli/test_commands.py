@@ -183,8 +183,9 @@ def test_options_are_those_of_the_python_calls():
         return {name for name, item in inspect.signature(function).parameters.items() if item.kind is item.KEYWORD_ONLY}
 
     options = _options.REFERENCE | _options.FITTING
-    assert set(options) == keywords(cpm.tl.deconvolve) - {"copy"}
-    assert set(_options.REFERENCE) == keywords(cpm.tl.summarize)
+    density = set(_options.SETTINGS["density"])
+    assert set(options) | density == keywords(cpm.tl.deconvolve) - {"copy"}
+    assert set(_options.REFERENCE) | density == keywords(cpm.tl.summarize)
     assert set(_options.READING) == keywords(cpm.read_bulk)
     hints = get_type_hints(cpm.tl.deconvolve)
     for name in ("method", "scale", "bulk_scale"):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cpm._stats.partition import partition
 from cpm._svr import Settings, choose_landmarks
 from cpm._svr._sampling import draw_subsets
-from cpm._svr._space import partition
 
 sizes = st.lists(st.integers(1, 150), min_size=1, max_size=6)
 dimensions = st.sampled_from([1, 2, 3, 4, 50])

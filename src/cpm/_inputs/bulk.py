@@ -15,6 +15,7 @@ from cpm._inputs import blocks, scales
 from cpm._inputs.expression import other_layers
 from cpm._inputs.genes import GeneMatch, TooFewGenesError, match_genes, merging
 from cpm._inputs.lookup import in_memory, unknown
+from cpm._inputs.names import storable_index
 from cpm._limits import check_size
 from cpm._messages import listing, logger, spelled
 from cpm._types import Floats, Mask
@@ -106,12 +107,6 @@ def _axis_table(names: pd.Index) -> pd.DataFrame:
     levels = enumerate(names.names) if names.nlevels > 1 else ()
     columns = {str(name or f"level_{level}"): names.get_level_values(level) for level, name in levels}
     return pd.DataFrame(columns, index=storable_index(names).rename(names.name))
-
-
-def storable_index(names: pd.Index) -> pd.Index:
-    """Keep numbers and text as given. Anything else cannot be saved, and becomes text."""
-    values = np.asarray(names.to_flat_index())
-    return pd.Index(values if values.dtype.kind in "biuf" else [str(name) for name in names.tolist()])
 
 
 def _matches(reference_var: pd.DataFrame, var: pd.DataFrame, gene_symbols: str | None) -> bool:

@@ -57,6 +57,11 @@ def estimator(method: str) -> Estimator:
     return import_module(f"cpm._methods.{method}").ESTIMATOR
 
 
+def given_settings(**arguments: Any) -> dict[str, Any]:
+    """Drop the arguments left at None, which neither overrule a summary nor trouble a method that lacks them."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 def make_settings(method: str, given: dict[str, Any]) -> Any:
     """Check and collect a method's own settings."""
     settings = estimator(method).Settings

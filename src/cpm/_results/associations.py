@@ -13,10 +13,11 @@ from anndata import AnnData
 
 from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.lookup import column
+from cpm._inputs.names import storable_name
 from cpm._inputs.phenotype import Study
 from cpm._messages import listing
 from cpm._results.result import FOLD_CHANGE, Result
-from cpm._results.storage import STATISTICS, read_result, read_studies, storable_name, write_study
+from cpm._results.storage import STATISTICS, read_result, read_studies, write_study
 from cpm._stats.correlation import Design
 from cpm._types import Floats
 

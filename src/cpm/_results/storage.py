@@ -11,10 +11,10 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._errors import InputKeyError, InputValueError
-from cpm._inputs.bulk import storable_index
 from cpm._inputs.cells import Cells
 from cpm._inputs.disk import holds_open_file
 from cpm._inputs.lookup import loaded
+from cpm._inputs.names import storable_columns, storable_index, storable_name
 from cpm._messages import assigned, listing, spelled, warn
 from cpm._methods.estimators import Summary, estimator
 from cpm._methods.reference import SavedReference
@@ -26,20 +26,6 @@ ASSOCIATIONS = "associations"
 STATISTICS = ("r", "pval", "fdr")
 # Wider tables are slow to save to zarr, and from about 4,000 columns they cannot be saved to h5ad.
 MAX_TABLE_COLUMNS = 1000
-
-
-def storable_name(name: Any) -> bool:
-    """Whether h5ad and zarr can both hold a column or a key of this name."""
-    return (
-        isinstance(name, str)
-        and name.isprintable()
-        and name.strip(".") != ""
-        and name == name.strip()
-        and len(name.encode()) <= 200
-        and not {"/", "\\"} & set(name)
-        and not name.startswith(("__", ".z"))
-        and name not in ("_index", "zarr.json")
-    )
 
 
 def check_writable(adata: AnnData, copy: bool) -> None:
@@ -206,14 +192,6 @@ def _record(kind: Any, stored: Mapping[str, Any]) -> Any:
 
 def _plain(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(value) if isinstance(value, Mapping) else loaded(value) for name, value in stored.items()}
-
-
-def storable_columns(names: pd.Index) -> bool:
-    """Whether a table with these column names can be saved."""
-    # Zarr makes a folder of each column, and some file systems ignore case.
-    return all(storable_name(name) for name in names.tolist()) and len(
-        {name.casefold() for name in names.tolist()}
-    ) == len(names)
 
 
 def _storable_table(table: pd.DataFrame) -> pd.DataFrame:

@@ -5,8 +5,8 @@ from math import ceil
 import numpy as np
 
 from cpm._stats.groups import equal_shares, members
+from cpm._stats.partition import partition
 from cpm._svr._settings import Settings
-from cpm._svr._space import partition
 from cpm._types import Floats, Ints
 
 # Landmarks are chosen among a random pool this many times their number, which bounds the work for any reference.

@@ -1,11 +1,13 @@
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._inputs.lookup import select
 from cpm._results.storage import read_result
 from cpm._types import Selection
 
 
+@shared_parameters
 def abundance(
     adata: AnnData, *, cells: Selection | None = None, samples: Selection | None = None, key: str = "cpm"
 ) -> pd.DataFrame:
@@ -14,11 +16,11 @@ def abundance(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     cells, samples
-        Names, a boolean mask, or `{column: value}` of `adata.obs` and of the bulk's `obs`. None means all.
+        $cells_and_samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

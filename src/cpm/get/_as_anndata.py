@@ -2,11 +2,13 @@ import numpy as np
 from anndata import AnnData
 from scipy.sparse import issparse
 
+from cpm._docs import shared_parameters
 from cpm._inputs.lookup import in_memory, select
 from cpm._results.storage import read_result
 from cpm._types import Selection
 
 
+@shared_parameters
 def as_anndata(
     adata: AnnData, *, cells: Selection | None = None, samples: Selection | None = None, key: str = "cpm"
 ) -> AnnData:
@@ -18,11 +20,11 @@ def as_anndata(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     cells, samples
-        Names, a boolean mask, or `{column: value}` of `adata.obs` and of the bulk's `obs`. None means all.
+        $cells_and_samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._limits import check_size
 from cpm._results.associations import as_table, read_association
 from cpm._results.grouping import by_bins
 from cpm._stats.association import of_groups
 
 
+@shared_parameters
 def association_bins(
     adata: AnnData,
     phenotype: str | None = None,
@@ -26,15 +28,15 @@ def association_bins(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.associate`, whose samples, covariates and permutations are used.
+        $associated
     phenotype
-        The phenotype, or the `key_added` of the association. Not needed where there is only one.
+        $phenotype
     along, group, n_bins, spacing
         The bins, as in :func:`cpm.get.bins`.
     n_bootstraps
-        The number of resamples of the samples.
+        $n_bootstraps
     key
-        The `key_added` of the map.
+        $key
 
     Returns
     -------

@@ -2,11 +2,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._results.associations import as_table, read_association
 from cpm._results.grouping import by_column
 from cpm._stats.association import of_rows
 
 
+@shared_parameters
 def association_totals(
     adata: AnnData,
     phenotype: str | None = None,
@@ -20,15 +22,15 @@ def association_totals(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.associate`, whose samples, covariates and permutations are used.
+        $associated
     phenotype
-        The phenotype, or the `key_added` of the association. Not needed where there is only one.
+        $phenotype
     groupby
         Any `obs` column, such as finer clusters or a boolean gate. None means the types that the map was fitted with.
     n_bootstraps
-        The number of resamples of the samples.
+        $n_bootstraps
     key
-        The `key_added` of the map.
+        $key
 
     Returns
     -------

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._results.associations import as_table, read_association
 from cpm._results.trajectory import read_trajectory
 from cpm._stats.association import trends
 
 
+@shared_parameters
 def association_trend(
     adata: AnnData, phenotype: str | None = None, along: str | None = None, *, groups: Any = None, key: str = "cpm"
 ) -> pd.DataFrame:
@@ -20,15 +22,15 @@ def association_trend(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.associate`, whose samples, covariates and permutations are used.
+        $associated
     phenotype
-        The phenotype, or the `key_added` of the association. Not needed where there is only one.
+        $phenotype
     along
-        A numeric `obs` column, or an `obsm` key with one column. None means the state space.
+        $along
     groups
         The cell types. None means all.
     key
-        The `key_added` of the map.
+        $key
 
     Returns
     -------

@@ -3,11 +3,13 @@ from typing import Any, Literal
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._results.grouping import by_bins
 from cpm._results.storage import read_result
 from cpm._types import Selection
 
 
+@shared_parameters
 def bins(
     adata: AnnData,
     along: str | None = None,
@@ -23,7 +25,7 @@ def bins(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     along
         A numeric `obs` column, or an `obsm` key; two columns give a grid. None means the state space.
     group
@@ -33,9 +35,9 @@ def bins(
     spacing
         Bins of equal `"width"`, or with an equal `"count"` of reference cells (fewer bins where positions tie).
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

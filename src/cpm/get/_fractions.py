@@ -1,11 +1,13 @@
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._results.grouping import by_column
 from cpm._results.storage import read_result
 from cpm._types import Selection
 
 
+@shared_parameters
 def fractions(
     adata: AnnData, *, groupby: str | None = None, samples: Selection | None = None, key: str = "cpm"
 ) -> pd.DataFrame:
@@ -16,11 +18,11 @@ def fractions(
     adata
         The result of :func:`cpm.tl.deconvolve` with `method="density"`, in absolute or relative mode.
     groupby
-        Any `obs` column, such as finer clusters. None means the types that the map was fitted with.
+        $groupby
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs.lookup import select
 from cpm._results.grouping import by_bins, by_column
@@ -20,6 +21,7 @@ class Interval(NamedTuple):
     upper: pd.DataFrame
 
 
+@shared_parameters
 def interval(
     adata: AnnData,
     of: Literal["types", "bins", "cells"] | None = None,
@@ -42,7 +44,7 @@ def interval(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     of
         `"types"` bounds :func:`fractions`, `"bins"` bounds :func:`bins`, and `"cells"` bounds :func:`abundance`.
         None follows the other arguments, and means types without any.
@@ -55,9 +57,9 @@ def interval(
     cells
         As in :func:`abundance`.
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

@@ -1,10 +1,12 @@
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._results.storage import read_result
 
 
+@shared_parameters
 def type_scores(adata: AnnData, *, key: str = "cpm") -> pd.DataFrame:
     """Return the published algorithm's scores for whole cell types.
 
@@ -13,7 +15,7 @@ def type_scores(adata: AnnData, *, key: str = "cpm") -> pd.DataFrame:
     adata
         The result of :func:`cpm.tl.deconvolve` with `method="svr", type_scores=True`.
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

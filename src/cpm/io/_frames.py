@@ -6,15 +6,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cpm._inputs.names import repaired_name
 from cpm.io import _numbers
 from cpm.io._record import Record
 
 
 def storable_names(names: Iterable[object], record: Record) -> list[str]:
-    """Change the column names that would make `write_h5ad` fail, and no others."""
+    """Change the column names that could not be saved, and no others."""
     stored: list[str] = []
     for position, original in enumerate(map(str, names), 1):
-        name = f"column_{position}" if original in ("", ".", "..", "_index") else original.replace("/", "_")
+        name = repaired_name(original, f"column_{position}")
         while name in stored:
             name += "_"
         if original and name != original:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import column, numeric, select
 from cpm._types import Mask
@@ -31,6 +32,7 @@ _OTHER_STYLES = [(color, marker) for marker in "<>ph" for color in ("black", "ta
 _MAX_ROWS = 200
 
 
+@shared_parameters
 def accuracy(
     scores: pd.DataFrame,
     *,
@@ -57,7 +59,7 @@ def accuracy(
     ax
         Where to draw.
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

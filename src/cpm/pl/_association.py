@@ -6,6 +6,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._results.associations import Association, read_association
 from cpm._results.trajectory import read_trajectory
@@ -20,6 +21,7 @@ from cpm.pl._text import wrapped
 _CURVE_SIZE = (2.5, 2.1)
 
 
+@shared_parameters
 def association(
     data: AnnData | pd.DataFrame,
     phenotype: str | None = None,
@@ -52,12 +54,12 @@ def association(
         :func:`cpm.get.association_totals` or :func:`cpm.get.association_bins`: bins of one coordinate make a curve,
         bins of two make a grid with a cross-section along each, and anything else makes a row for each entry.
     phenotype
-        The phenotype, or the `key_added` of the association. Not needed where there is only one.
+        $phenotype
     along, basis
         A trajectory as in :func:`cpm.pl.trajectory`, or an embedding as in :func:`cpm.pl.embedding`.
         With neither, a state space of one dimension is the trajectory, and otherwise an embedding is drawn.
     groups
-        The cell types to draw. None means all.
+        $drawn_groups
     n_bins, spacing
         The trajectory's bins, of equal `"width"` or with an equal `"count"` of reference cells.
     max_fdr
@@ -68,13 +70,13 @@ def association(
     size, cmap, vmin, vmax
         The points' area in an embedding, and the colour scale of an embedding or a grid.
     ncols
-        The number of panels in a row.
+        $ncols
     key
-        The `key_added` of the map.
+        $key
     ax
-        Where to draw: one Axes for each panel.
+        $panels
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

@@ -3,6 +3,7 @@ from anndata import AnnData
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._results.grouping import by_column
 from cpm._results.storage import read_result
@@ -16,6 +17,7 @@ from cpm.pl._text import legend
 _MAX_GROUPS = 200
 
 
+@shared_parameters
 def composition(
     adata: AnnData,
     *,
@@ -31,20 +33,20 @@ def composition(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve` with `method="density"`.
+        $fitted_density
     groupby
-        Any `obs` column, such as finer clusters. None means the types that the map was fitted with.
+        $groupby
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
         More than 50 samples are not named, and are sorted by the type that varies most.
     by
         A column of the bulk's `obs` that sorts the samples, and labels them in place of their names.
     key
-        The `key_added` of the result.
+        $key
     ax
         Where to draw.
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from scipy import sparse
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import encode
@@ -22,6 +23,7 @@ _MAX_UNASKED_PANELS = 12
 _MAX_SELECTED_PANELS = 48
 
 
+@shared_parameters
 def embedding(
     adata: AnnData,
     basis: str | None = None,
@@ -44,7 +46,7 @@ def embedding(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     basis
         An `obsm` key, with or without `X_`. None means the UMAP or t-SNE if there is one, and otherwise the
         state space, which comes first for a single type in two dimensions.
@@ -64,13 +66,13 @@ def embedding(
     cmap, vmin, vmax
         The colour scale. By default it is diverging for signed units, and covers 99.5% of the values.
     ncols
-        The number of panels in a row.
+        $ncols
     key
-        The `key_added` of the result.
+        $key
     ax
-        Where to draw: one Axes for each panel.
+        $panels
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

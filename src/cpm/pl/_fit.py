@@ -3,6 +3,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from cpm._docs import shared_parameters
 from cpm._results.observed import fit_tables
 from cpm._results.storage import read_result
 from cpm._types import Selection
@@ -12,6 +13,7 @@ from cpm.pl._text import plain, wrapped
 _UNASKED_PANELS = 4
 
 
+@shared_parameters
 def fit(
     adata: AnnData,
     bulk: AnnData | pd.DataFrame,
@@ -30,21 +32,21 @@ def fit(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve` with `method="density"`.
+        $fitted_density
     bulk
-        The bulk that it was given.
+        $same_bulk
     samples
         Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means the four that fit worst.
     n_labels
         How many genes to circle and name, of those that exceed the fit most.
     ncols
-        The number of panels in a row.
+        $ncols
     key
-        The `key_added` of the result.
+        $key
     ax
-        Where to draw: one Axes for each panel.
+        $panels
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

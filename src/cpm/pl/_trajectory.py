@@ -7,6 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap
 from matplotlib.lines import Line2D
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._results.result import FRACTION
 from cpm._results.storage import read_result
@@ -21,6 +22,7 @@ from cpm.pl._text import legend, wrapped
 _MAX_NAMED_LINES = 10
 
 
+@shared_parameters
 def trajectory(
     adata: AnnData,
     along: str | None = None,
@@ -47,13 +49,13 @@ def trajectory(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     along
-        A numeric `obs` column, or an `obsm` key with one column. None means the state space.
+        $along
     groups
-        The cell types to draw. None means all.
+        $drawn_groups
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
     by
         A column of the bulk's `obs`. It sorts the heatmap's rows, or colours the lines and adds each group's mean.
     kind
@@ -63,13 +65,13 @@ def trajectory(
     cmap, vmin, vmax
         The heatmap's colour scale. By default it is diverging for signed units, and covers 99.5% of the values.
     ncols
-        The number of panels in a row.
+        $ncols
     key
-        The `key_added` of the result.
+        $key
     ax
-        Where to draw: one Axes for each panel.
+        $panels
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric
 from cpm._inputs.phenotype import read_phenotype
@@ -16,6 +17,7 @@ from cpm.pl._text import name_ticks
 from cpm.tl._associate_table import associate_table
 
 
+@shared_parameters
 def transition_rates(
     rates: pd.DataFrame,
     bulk: AnnData | pd.DataFrame | None = None,
@@ -37,7 +39,7 @@ def transition_rates(
     ax
         Where to draw: one Axes, or two with a phenotype.
     show
-        Whether to show the figure. None shows it unless `ax` is given.
+        $show
 
     Returns
     -------

@@ -7,15 +7,15 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._checks import check_range, draw_seed
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
-from cpm._inputs.bulk import storable_index
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import LinearBlocks
 from cpm._inputs.lookup import select
+from cpm._inputs.names import storable_columns, storable_index
 from cpm._limits import check_size
 from cpm._messages import listing
 from cpm._parallel import Workers
-from cpm._results.storage import storable_columns
 from cpm._simulation import designs
 from cpm._simulation.noise import blur_positions, log2_ratios, resample_cells, sequence
 from cpm._simulation.settings import Settings
@@ -23,6 +23,7 @@ from cpm._types import Floats, Mask, Seed, Selection
 from cpm.sim._source import read_source
 
 
+@shared_parameters
 def bulk(
     adata: AnnData,
     *,
@@ -58,7 +59,7 @@ def bulk(
     adata
         Cells x genes: in memory, backed or Dask-backed.
     use_rep, groupby
-        The state space and the `obs` column of cell types, as in :func:`cpm.tl.deconvolve`.
+        $state_space
     design
         What changes in the treated samples. `"cell_type"`: the fractions of whole types. `"subtype"`: the quarter of
         a type's cells that lie nearest to one of them. `"gradual"`: weights rise steadily along one direction.

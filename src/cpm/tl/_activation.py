@@ -6,21 +6,24 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.expression import Expression, LinearBlocks, read_expression
 from cpm._inputs.genes import merging, tidy
 from cpm._inputs.lookup import column, encode, select
+from cpm._inputs.names import storable_name
 from cpm._inputs.scales import row_totals
 from cpm._limits import MAX_TYPES
 from cpm._messages import listing, logger, warn
 from cpm._parallel import Workers
-from cpm._results.storage import check_writable, storable_name
+from cpm._results.storage import check_writable
 from cpm._types import Floats, Ints, Mask, Selection
 
 _TARGET_SUM = 10_000
 _MIN_CELLS = 10
 
 
+@shared_parameters
 def activation(
     adata: AnnData,
     genes: Sequence[str] | str | None = None,
@@ -40,7 +43,7 @@ def activation(
     Parameters
     ----------
     adata
-        The reference, cells x genes: in memory, backed or Dask-backed.
+        $reference
     genes
         The response genes. Those that `adata` lacks are left out, with a warning.
     control
@@ -57,9 +60,9 @@ def activation(
     n_jobs
         The number of threads; None uses every core.
     key_added
-        The key of the result.
+        $key_added
     copy
-        Return a copy of `adata` with the result, and leave `adata` alone.
+        $copy
 
     Returns
     -------

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.phenotype import read_study
@@ -20,6 +21,7 @@ from cpm._types import Ints, Seed, Selection
 _TASK_VALUES = 2**22
 
 
+@shared_parameters
 def associate(
     adata: AnnData,
     bulk: AnnData | pd.DataFrame,
@@ -44,7 +46,7 @@ def associate(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     bulk
         The bulk samples, or a table of annotations indexed by sample name, in any order.
     phenotype
@@ -62,13 +64,13 @@ def associate(
     rng
         Seeds the permutations, and the bootstraps of the summaries.
     n_jobs
-        The number of threads; None uses every core. An active :class:`dask.distributed.Client` is used instead.
+        $n_jobs
     key
-        The `key_added` of the map.
+        $key
     key_added
         The start of the new columns' names. None means `f"{key}_{phenotype}"`.
     copy
-        Return a copy of `adata` with the result, and leave `adata` alone.
+        $copy
 
     Returns
     -------

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric
 from cpm._inputs.phenotype import read_study
@@ -18,6 +19,7 @@ from cpm._types import Seed, Selection
 _ROUNDING = 1e-6
 
 
+@shared_parameters
 def associate_table(
     table: pd.DataFrame | pd.Series,
     bulk: AnnData | pd.DataFrame,
@@ -40,7 +42,7 @@ def associate_table(
     bulk, phenotype, samples, covariates, method, n_permutations, rng
         As in :func:`cpm.tl.associate`.
     n_bootstraps
-        The number of resamples of the samples.
+        $n_bootstraps
 
     Returns
     -------

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from dataclasses import asdict
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -7,14 +8,16 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._checks import draw_seed
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs import genes
-from cpm._inputs.bulk import load_bulk, storable_index
+from cpm._inputs.bulk import load_bulk
 from cpm._inputs.lookup import select
+from cpm._inputs.names import storable_index
 from cpm._limits import MAX_ARRAY_BYTES
 from cpm._messages import logger, spelled
 from cpm._methods import Method
-from cpm._methods.estimators import DEFAULT_METHOD, estimator
+from cpm._methods.estimators import DEFAULT_METHOD, estimator, given_settings
 from cpm._methods.reference import gene_mask, read_reference
 from cpm._parallel import Workers, single_threaded_blas
 from cpm._results import storage
@@ -22,6 +25,7 @@ from cpm._results.result import Result
 from cpm._types import Seed, Selection
 
 
+@shared_parameters
 def deconvolve(
     adata: AnnData,
     bulk: AnnData | pd.DataFrame,
@@ -38,6 +42,8 @@ def deconvolve(
     gene_symbols: str | None = None,
     mask_var: Selection | None = None,
     max_map_bytes: float = 1e9,
+    independent: bool | None = None,
+    cell_sizes: Mapping[Any, float] | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     key_added: str = "cpm",
@@ -75,17 +81,20 @@ def deconvolve(
         The reference genes to use: a boolean `var` column, a mask or names.
     max_map_bytes
         A larger map is not written to `obsm`. All of cpm then works from the stored model.
+    independent
+        For `"density"`: True fits each sample without regard to its cohort. None means False, or a summary's setting.
+    cell_sizes
+        For `"density"`: the measured RNA per cell, as `{type: size}` in any unit. None means the reference's own
+        sizes, or a summary's setting.
     rng
         Seeds the SVR's subsets. The density model draws no random numbers.
     n_jobs
-        The number of threads; None uses every core. An active :class:`dask.distributed.Client` is used instead.
+        $n_jobs
     key_added
-        The key of the result.
+        $key_added
     copy
-        Return a copy of `adata` with the result, and leave `adata` alone.
+        $copy
     **settings
-        For `"density"`: `independent=False` (True fits each sample without regard to its cohort) and
-        `cell_sizes=None` (measured RNA per cell, as `{type: size}` in any unit).
         For `"svr"`: `n_neighbors=10`, `subset_size=50`, `n_repeats=5`, `epsilon=0.1`, `type_scores=False`,
         `solver="cpm"` (or `"liblinear"`) and `n_landmarks`.
 
@@ -118,6 +127,7 @@ def deconvolve(
     reference = read_reference(
         adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
     )
+    settings |= given_settings(independent=independent, cell_sizes=cell_sizes)
     options = reference.settings(settings)
     storage.check_key(adata, key_added)
     storage.check_writable(adata, copy)

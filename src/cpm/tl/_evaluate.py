@@ -7,6 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from cpm._checks import check_count, check_range, draw_seed
+from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import coordinates, select, unknown
 from cpm._messages import listing, logger, quietly
@@ -26,6 +27,7 @@ NULL = "null"
 _SIMULATION = ("effect", "type_noise", "noise", "state_noise", "platform_bias", "depth")
 
 
+@shared_parameters
 def evaluate(
     adata: AnnData,
     *,
@@ -60,9 +62,9 @@ def evaluate(
     Parameters
     ----------
     adata
-        The reference, cells x genes: in memory, backed or Dask-backed.
+        $reference
     use_rep, groupby
-        The state space and the `obs` column of cell types, as in :func:`cpm.tl.deconvolve`.
+        $state_space
     donor
         An `obs` column. Its donors are kept whole, so that samples come from other people than the reference, as real
         ones do. None splits each type's cells at random.

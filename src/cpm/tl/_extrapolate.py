@@ -6,6 +6,7 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from cpm._checks import check_count
+from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import column, coordinates, encode, numeric
@@ -18,6 +19,7 @@ from cpm._types import Floats, Ints, Selection
 MAX_GRID_POINTS = 10**7
 
 
+@shared_parameters
 def extrapolate(
     adata: AnnData,
     at: AnnData | pd.DataFrame | ArrayLike | None = None,
@@ -37,7 +39,7 @@ def extrapolate(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve`.
+        $fitted
     at
         Points x dimensions, or an AnnData whose cells lie in the same state space, as after
         :func:`scanpy.tl.ingest`. None means an even grid over the cells of `group`, in up to three dimensions.
@@ -48,9 +50,9 @@ def extrapolate(
     use_rep, groupby
         Where the AnnData `at` keeps its positions and types, if not under the same names as the reference.
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

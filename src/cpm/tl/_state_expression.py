@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs.lookup import select
 from cpm._limits import check_size
@@ -18,6 +19,7 @@ from cpm._types import Selection
 REST = "(other cells)"
 
 
+@shared_parameters
 def state_expression(
     adata: AnnData,
     bulk: AnnData | pd.DataFrame,
@@ -39,9 +41,9 @@ def state_expression(
     Parameters
     ----------
     adata
-        The result of :func:`cpm.tl.deconvolve` with `method="density"`.
+        $fitted_density
     bulk
-        The bulk that it was given.
+        $same_bulk
     groupby
         Any `obs` column. None means the types that the map was fitted with.
     along, group, n_bins, spacing
@@ -49,9 +51,9 @@ def state_expression(
     genes
         Names of shared genes. None means all.
     samples
-        Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all.
+        $samples
     key
-        The `key_added` of the result.
+        $key
 
     Returns
     -------

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from cpm._inputs.genes import last_copies
 from cpm._inputs.lookup import loaded
 from cpm._messages import spelled
 from cpm._methods import Method
+from cpm._methods.estimators import given_settings
 from cpm._methods.reference import SavedReference, read_reference
 from cpm._parallel import Workers, single_threaded_blas
 from cpm._results import storage
@@ -25,6 +27,8 @@ def summarize(
     layer: str | None = None,
     use_raw: bool = False,
     scale: Literal["auto", "linear", "log1p", "log2p1"] = "auto",
+    independent: bool | None = None,
+    cell_sizes: Mapping[Any, float] | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     **settings: Any,
@@ -55,6 +59,7 @@ def summarize(
     )
     if isinstance(reference, SavedReference):
         raise InputValueError(f"This reference is already summarised. Pass it to {spelled('cpm.tl.deconvolve')}.")
+    settings |= given_settings(independent=independent, cell_sizes=cell_sizes)
     options = reference.settings(settings)
     with single_threaded_blas():
         # Copies of a gene must be summed cell by cell. Their other columns stay, empty, so that masks still fit.

@@ -7,6 +7,7 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from cpm._checks import check_count
+from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric, select
 from cpm._messages import listing, logger
@@ -20,6 +21,7 @@ MAX_STATES = 100
 MAX_STEPS = 1000
 
 
+@shared_parameters
 def transition_rates(
     data: AnnData | pd.DataFrame | ArrayLike,
     along: str | None = None,
@@ -58,7 +60,7 @@ def transition_rates(
     return_residual
         Also return how far each fit is from its sample.
     key
-        The `key_added` of the map.
+        $key
 
     Returns
     -------
