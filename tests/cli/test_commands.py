@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import get_args, get_type_hints
 
 import anndata as ad
+import h5py
 import matplotlib.image
 import numpy as np
 import pandas as pd
@@ -159,6 +160,15 @@ def test_a_fault_in_cpm_is_not_called_bad_input(run, monkeypatch, kind):
     assert status == 70
     assert errors[0].startswith("Traceback")
     assert errors[-1].startswith("cpm: internal error: ")
+
+
+@pytest.mark.filterwarnings("ignore:Element .* without encoding metadata")  # Hidden outside pytest.
+def test_another_kind_of_hdf5_file_is_bad_input(run):
+    with h5py.File("other.h5ad", "w") as file:
+        file["matrix"] = [1, 2]
+    status, _, (error,) = run(LINE.replace("bulk.csv", "other.h5ad"))
+    assert status == 1
+    assert "holds no AnnData" in error
 
 
 def test_demo(run, folder):

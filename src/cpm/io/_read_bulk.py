@@ -139,7 +139,10 @@ def _read_h5ad(path: Path, options: Options) -> ad.AnnData:
             )
         if path.suffix.lower() == ".gz":
             raise InputValueError("h5ad cannot be read through gzip. Unpack it first.")
-        bulk = ad.read_h5ad(path)
+        try:
+            bulk = ad.read_h5ad(path)
+        except (KeyError, TypeError) as error:  # How anndata meets another kind of HDF5 file.
+            raise InputValueError("it holds no AnnData. Save the bulk with write_h5ad.") from error
     return bulk.T if options.transpose else bulk
 
 
