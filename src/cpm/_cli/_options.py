@@ -25,6 +25,8 @@ _SCALES = ("auto", "linear", "log1p", "log2p1")
 REFERENCE: Arguments = {
     "use_rep": {"metavar": "KEY", "help": "the state space: an obsm key or a numeric obs column"},
     "groupby": {"metavar": "COLUMN", "help": "the obs column of cell types (default: one type)"},
+    "donor": {"metavar": "COLUMN", "help": "the obs column of donors: genes that vary between them count less"},
+    "batch": {"metavar": "COLUMN", "help": "the obs column of merged studies, each with its own depth and genes"},
     "method": {"choices": METHODS, "help": "density (the default) gives fractions; svr is the published algorithm"},
     "layer": {"help": "the layer that holds the cells' expression, if not X"},
     "use_raw": {"action": "store_true", "help": "read the cells' expression from raw"},
@@ -34,6 +36,7 @@ REFERENCE: Arguments = {
 }
 FITTING: Arguments = {
     "control": {**_MANY, "metavar": "NAME", "help": "relative mode: control samples, or COLUMN=VALUE of the metadata"},
+    "bulk_batch": {"metavar": "COLUMN", "help": "the metadata column of platforms, whose samples share a bias"},
     "bulk_layer": {"metavar": "LAYER", "help": "the layer of a bulk h5ad that holds its expression, if not X"},
     "bulk_scale": {
         "choices": (*_SCALES, "log2p0.001", "log2", "log2ratio"),

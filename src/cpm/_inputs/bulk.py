@@ -12,13 +12,14 @@ from scipy import sparse
 
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs import blocks, scales
+from cpm._inputs.batches import BulkBatch, sample_batches
 from cpm._inputs.expression import other_layers
 from cpm._inputs.genes import GeneMatch, TooFewGenesError, match_genes, merging
 from cpm._inputs.lookup import in_memory, unknown
 from cpm._inputs.names import storable_index
 from cpm._limits import check_size
 from cpm._messages import listing, logger, spelled
-from cpm._types import Floats, Mask
+from cpm._types import Floats, Ints, Mask
 
 # With fewer genes, the shape of a sample says little about its scale.
 _MIN_GENES_FOR_SHAPE = 100
@@ -35,6 +36,7 @@ class Bulk:
     genes: GeneMatch
     gene_names: pd.Index
     transposed: bool
+    batches: Ints
 
     @property
     def log_ratio(self) -> bool:
@@ -50,6 +52,7 @@ def load_bulk(
     scale: str,
     gene_symbols: str | None,
     mask: Mask | None = None,
+    batch: BulkBatch | None = None,
 ) -> Bulk:
     """Match `bulk` with a reference's genes (see `match_genes`), and check and convert its values."""
     (obs, var), transposed = _annotations(bulk, layer), False
@@ -72,6 +75,7 @@ def load_bulk(
             f"The bulk has duplicate sample names: {listing(obs.index[obs.index.duplicated()].unique())}. "
             "Rename them, for example with bulk.obs_names_make_unique()."
         )
+    batches = sample_batches(obs, batch)
     check_size(
         4 * len(obs) * len(genes.table),
         f"A bulk of {len(obs):,} samples and {len(genes.table):,} shared genes",
@@ -86,7 +90,8 @@ def load_bulk(
         raise InputValueError(f"The bulk: {error}") from None
     values = _shared_values(matrix, found, genes, obs.index, var.index)
     column = genes.record["bulk_column"]
-    return Bulk(values, obs, found, genes, pd.Index(var[column]) if column in var.columns else var.index, transposed)
+    names = pd.Index(var[column]) if column in var.columns else var.index
+    return Bulk(values, obs, found, genes, names, transposed, batches)
 
 
 def _annotations(bulk: AnnData | pd.DataFrame, layer: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:

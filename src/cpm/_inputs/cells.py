@@ -1,6 +1,6 @@
 """The type and the position of every reference cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zlib import crc32
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._errors import InputValueError
+from cpm._inputs.batches import cell_batches, cell_donors, renumbered
 from cpm._inputs.lookup import column, coordinates, encode
 from cpm._limits import MAX_TYPES
 from cpm._messages import assigned, spelled
@@ -23,6 +24,9 @@ class Cells:
     types: Ints
     positions: Floats
     groups: pd.Index
+    # Codes without gaps among the used cells. They are not stored, so cells that were read back have none.
+    donors: Ints | None = None
+    batches: Ints | None = None
 
     @property
     def used(self) -> Mask:
@@ -37,7 +41,9 @@ class Cells:
                 f"No reference cell has counts, a type and a finite position. Check {spelled('use_rep')} and groupby."
             )
         present = np.bincount(self.types[kept], minlength=len(self.groups)) > 0
-        return Cells(np.where(kept, np.cumsum(present)[self.types] - 1, -1), self.positions, self.groups[present])
+        types = np.where(kept, np.cumsum(present)[self.types] - 1, -1)
+        donors, batches = (None if codes is None else renumbered(codes, kept) for codes in (self.donors, self.batches))
+        return Cells(types, self.positions, self.groups[present], donors, batches)
 
     def stamp(self) -> int:
         """Return a checksum of the types and positions, small enough for a float32 to hold."""
@@ -57,7 +63,9 @@ class Cells:
         return cls(np.nan_to_num(packed[:, 0], nan=-1).astype(np.intp), packed[:, 1:-1], groups)
 
 
-def read_cells(adata: AnnData, use_rep: str, groupby: str | None) -> tuple[Cells, dict[str, int]]:
+def read_cells(
+    adata: AnnData, use_rep: str, groupby: str | None, donor: str | None = None, batch: str | None = None
+) -> tuple[Cells, dict[str, int]]:
     """Return the cells, and how many are left out for each reason."""
     positions = coordinates(adata, use_rep)
     if positions.ndim != 2 or not positions.shape[1]:
@@ -77,4 +85,6 @@ def read_cells(adata: AnnData, use_rep: str, groupby: str | None) -> tuple[Cells
         )
     unplaced = np.asarray(~np.isfinite(positions).all(axis=1))
     left_out = {"n_without_type": int((types < 0).sum()), "n_without_position": int((unplaced & (types >= 0)).sum())}
-    return Cells(types, positions, groups).without(unplaced), left_out
+    cells = Cells(types, positions, groups).without(unplaced)
+    donors, batches = cell_donors(adata.obs, donor, cells.used), cell_batches(adata.obs, batch, cells.used)
+    return replace(cells, donors=donors, batches=batches), left_out

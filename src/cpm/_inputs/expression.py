@@ -37,6 +37,7 @@ class Expression:
     obs_names: pd.Index
     source: str
     scale: scales.Scale
+    batches: Ints  # one count may be worth more in one batch than in another
     size_source: str = OWN_SIZES
     counts: Any = None  # a matrix whose row totals are the sizes
     factors: Floats | None = None  # or a multiplier per row
@@ -49,6 +50,7 @@ class Expression:
             (
                 rows,
                 blocks.point_at(self.matrix, rows),
+                self.batches[rows],
                 None if self.counts is None else blocks.point_at(self.counts, rows),
                 None if self.factors is None else self.factors[rows],
             )
@@ -81,7 +83,9 @@ class _Recipe:
     totalled: Floats | None
     has_sizes: bool
 
-    def linear(self, rows: slice, block: sparse.csr_array, counts: Any, factors: Floats | None) -> sparse.csr_array:
+    def linear(
+        self, rows: slice, block: sparse.csr_array, batches: Ints, counts: Any, factors: Floats | None
+    ) -> sparse.csr_array:
         _check_values(block, rows, self.scale)
         probe = scales.Probe.of(block)
         _check_scale(probe, rows, self.scale)
@@ -93,7 +97,7 @@ class _Recipe:
                 problem = "takes its cell sizes from a counts layer with missing or negative values"
                 raise _InvalidValuesError(problem, rows.start + np.flatnonzero(bad), [], "Repair or remove that layer.")
         if self.totalled is None:
-            self._check_sizes(block, rows, *probe.steps(self.scale))
+            self._check_sizes(block, rows, batches, *probe.steps(self.scale))
         else:
             totals = block @ self.totalled
             factors = factors / np.where(totals > 0, totals, np.inf)
@@ -102,10 +106,10 @@ class _Recipe:
             block = sparse.csr_array((values, block.indices, block.indptr), block.shape)
         return block
 
-    def _check_sizes(self, block: sparse.csr_array, rows: slice, probed: Ints, steps: Floats) -> None:
+    def _check_sizes(self, block: sparse.csr_array, rows: slice, batches: Ints, probed: Ints, steps: Floats) -> None:
         """Refuse a mixture of counts and normalised cells, whose sizes do not compare."""
         if self.has_sizes:
-            odd = probed[~_of_counts(steps)] if _varied(steps) else probed[:0]
+            odd = probed[_normalised(steps, batches[probed])]
         else:
             odd = probed[np.abs(steps - 1) < 1e-5]
             # Normalising leaves alone the cells that already have the target total.
@@ -150,9 +154,11 @@ def _check_scale(probe: scales.Probe, rows: slice, scale: scales.Scale) -> None:
         raise _InvalidValuesError("was logged twice", rows.start + probe.rows[odd], [], advice)
 
 
-def _varied(steps: Floats) -> bool:
-    """Whether one count is worth more in some cells than in others, as after normalising."""
-    return bool((~_of_counts(steps)).sum() >= scales.MIN_WITNESSES) and not scales.constant(steps)
+def _normalised(steps: Floats, batches: Ints) -> Mask:
+    """Which cells were scaled one by one: a count is worth more in them than in others of their batch, or less."""
+    varied = [batch for batch in np.unique(batches) if not scales.constant(steps[batches == batch])]
+    scaled = ~_of_counts(steps) & np.isin(batches, varied) & (np.bincount(batches)[batches] > 1)
+    return scaled & (scaled.sum() >= scales.MIN_WITNESSES)
 
 
 def _of_counts(steps: Floats) -> Mask:
@@ -160,7 +166,9 @@ def _of_counts(steps: Floats) -> Mask:
     return scales.integers(steps) | scales.integers(1 / steps)
 
 
-def read_expression(adata: AnnData, *, layer: str | None, use_raw: bool, scale: str) -> Expression:
+def read_expression(
+    adata: AnnData, *, layer: str | None, use_raw: bool, scale: str, batches: Ints | None = None
+) -> Expression:
     """Choose the matrix, and work out its scale and its cells' sizes from its first rows."""
     if use_raw and layer is not None:
         raise InputValueError(f"Give either layer or {assigned('use_raw', True)}, not both.")
@@ -184,7 +192,8 @@ def read_expression(adata: AnnData, *, layer: str | None, use_raw: bool, scale: 
         found = _scale(adata, first, scale, () if use_raw else other_layers(adata, layer))
     except InputValueError as error:
         raise InputValueError(f"{source}: {error}") from None
-    expression = Expression(matrix, in_memory(holder.var), adata.obs_names, source, found)
+    batches = np.zeros(adata.n_obs, np.intp) if batches is None else batches
+    expression = Expression(matrix, in_memory(holder.var), adata.obs_names, source, found, batches)
     return _with_sizes(expression, adata, rows, first)
 
 
@@ -243,19 +252,20 @@ def _with_sizes(expression: Expression, adata: AnnData, rows: slice, first: spar
         if totalled.sum() == adata.n_vars:
             counts = blocks.by_rows(adata.layers[name])
             return replace(expression, size_source=f"layers[{name!r}]", counts=counts, totalled=totalled)
-    totals, steps = scales.row_totals(first, scale), scales.Probe.of(first).steps(scale)[1]
+    totals, (probed, steps) = scales.row_totals(first, scale), scales.Probe.of(first).steps(scale)
+    varied = bool(_normalised(steps, expression.batches[rows][probed]).any())
     # Totals are not constant once genes have been dropped, and what is left of them must then be kept.
     totalled = every_gene if scales.constant(totals) else None
-    normalised = totalled is not None or _varied(steps)
+    normalised = totalled is not None or varied
     if not normalised and len(steps) >= scales.MIN_WITNESSES:
-        return expression  # counts times one number
+        return expression  # counts times one number for each batch
     for name in filter(list(adata.obs.columns).__contains__, _SIZE_COLUMNS):
         source, sizes = f"obs[{name!r}]", numeric(column(adata.obs, name, "adata.obs"), f"adata.obs[{name!r}]")
         if not (np.isfinite(sizes) & (sizes >= 0)).all():
             raise InputValueError(
                 f"Cell sizes come from {source}, which has missing or negative values. Repair or remove it."
             )
-        if (normalised or scale.log_base) and _summed_too_late(sizes, rows, first, were_counts=_varied(steps)):
+        if (normalised or scale.log_base) and _summed_too_late(sizes, rows, first, were_counts=varied):
             continue
         if not normalised and _in_proportion(totals, sizes[rows]):
             return expression  # fractional counts, as left by ambient correction

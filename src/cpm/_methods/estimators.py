@@ -8,7 +8,7 @@ from typing import Any
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import unknown
-from cpm._messages import assigned, listing
+from cpm._messages import assigned, listing, spelled
 from cpm._methods import METHODS
 from cpm._model import FractionModel, ScoreModel
 from cpm._types import Mask
@@ -31,6 +31,7 @@ class Estimator:
     summarize: Callable[..., tuple[Any, Mask]]
     fit: Callable[..., tuple[FractionModel | ScoreModel, dict[str, Any]]]
     summary_settings: tuple[str, ...] = ()  # those that shape a summary, and so cannot change after it
+    models_batches: bool = True  # whether it takes `donor`, `batch` and `bulk_batch`
 
     @property
     def gives_scores(self) -> bool:
@@ -55,6 +56,15 @@ def estimator(method: str) -> Estimator:
     if method not in METHODS:
         raise InputValueError(f"method must be one of {listing(METHODS)}, not {method!r}.")
     return import_module(f"cpm._methods.{method}").ESTIMATOR
+
+
+def check_batches(method: str, **arguments: Any) -> None:
+    """Refuse donors and batches for a method that would ignore them."""
+    if (given := given_settings(**arguments)) and not estimator(method).models_batches:
+        raise InputValueError(
+            f"{assigned('method', method)} has no model of donors or batches. "
+            f"Leave out {' and '.join(map(spelled, given))}, or use {assigned('method', 'density')}."
+        )
 
 
 def given_settings(**arguments: Any) -> dict[str, Any]:

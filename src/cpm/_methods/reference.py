@@ -13,7 +13,7 @@ from cpm._inputs.expression import Expression, read_expression
 from cpm._inputs.genes import merging
 from cpm._inputs.lookup import column, select
 from cpm._messages import assigned, listing, logger, spelled
-from cpm._methods.estimators import DEFAULT_METHOD, Summary, estimator, make_settings
+from cpm._methods.estimators import DEFAULT_METHOD, Summary, check_batches, estimator, make_settings
 from cpm._parallel import Workers
 from cpm._types import Ints, Mask, Selection
 
@@ -98,11 +98,20 @@ def read_reference(
     layer: str | None,
     use_raw: bool,
     scale: str,
+    donor: str | None = None,
+    batch: str | None = None,
 ) -> CellReference | SavedReference:
     """Check all that can be checked without reading the reference. `saved` is the summary that it holds, if any."""
     if not isinstance(adata, AnnData):
         raise InputTypeError(f"adata must be an AnnData of single cells, not {type(adata).__name__}.")
-    params = {"use_rep": use_rep, "groupby": groupby, "layer": layer, "use_raw": use_raw}
+    params = {
+        "use_rep": use_rep,
+        "groupby": groupby,
+        "donor": donor,
+        "batch": batch,
+        "layer": layer,
+        "use_raw": use_raw,
+    }
     if saved:
         summary = saved.summary
         used = {"method": summary.method, "scale": summary.inputs["scale"], **summary.params}
@@ -116,10 +125,10 @@ def read_reference(
             f"{spelled('use_rep')} is required: the obsm key or numeric obs column that holds the cells' states. "
             f"adata.obsm has: {listing(adata.obsm)}."
         )
-    cells, left_out = read_cells(adata, use_rep, groupby)
-    return CellReference(
-        str(method), read_expression(adata, layer=layer, use_raw=use_raw, scale=scale), cells, left_out, params
-    )
+    check_batches(method, donor=donor, batch=batch)
+    cells, left_out = read_cells(adata, use_rep, groupby, donor, batch)
+    expression = read_expression(adata, layer=layer, use_raw=use_raw, scale=scale, batches=cells.batches)
+    return CellReference(str(method), expression, cells, left_out, params)
 
 
 def _require_same(name: str, given: Any, used: Any) -> None:

@@ -100,4 +100,6 @@ def _likeness(landmarks: Landmarks, bulk: Floats) -> Floats:
     return (samples @ types.T / (norms + 1e-20)).max(axis=1)
 
 
-ESTIMATOR = Estimator(_svr.Settings, Landmarks, _svr.Model, summarize, fit, summary_settings=("n_landmarks",))
+ESTIMATOR = Estimator(
+    _svr.Settings, Landmarks, _svr.Model, summarize, fit, summary_settings=("n_landmarks",), models_batches=False
+)

@@ -11,13 +11,14 @@ from cpm._checks import draw_seed
 from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs import genes
+from cpm._inputs.batches import BulkBatch
 from cpm._inputs.bulk import load_bulk
 from cpm._inputs.lookup import select
 from cpm._inputs.names import storable_index
 from cpm._limits import MAX_ARRAY_BYTES
 from cpm._messages import logger, spelled
 from cpm._methods import Method
-from cpm._methods.estimators import DEFAULT_METHOD, estimator, given_settings
+from cpm._methods.estimators import DEFAULT_METHOD, check_batches, estimator, given_settings
 from cpm._methods.reference import gene_mask, read_reference
 from cpm._parallel import Workers, single_threaded_blas
 from cpm._results import storage
@@ -32,8 +33,11 @@ def deconvolve(
     *,
     use_rep: str | None = None,
     groupby: str | None = None,
+    donor: str | None = None,
+    batch: str | None = None,
     method: Method = DEFAULT_METHOD,
     control: Selection | None = None,
+    bulk_batch: BulkBatch | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     bulk_layer: str | None = None,
@@ -63,11 +67,19 @@ def deconvolve(
         Required, unless `adata` is a summarised reference.
     groupby
         The `obs` column of cell types. Positions compare only within a type. None means one type.
+    donor
+        The `obs` column of donors. Genes that vary between donors count less. Cells without a donor form one.
+    batch
+        The `obs` column of the studies or assays that were merged. Each has its own depth, and may lack genes, as
+        after an outer join that filled in zeros.
     method
         `"density"` gives fractions with intervals. `"svr"` is the published algorithm. It gives signed scores,
         and they are close to noise without `control`. A summarised reference brings its own method and settings.
     control
         Switches to relative mode: `{"treatment": "pbs"}`, sample names or a boolean mask.
+    bulk_batch
+        The samples' platforms: a column of `bulk.obs`, or a Series or a dict by sample name. Samples of one platform
+        share its bias. None means one platform.
     layer, use_raw
         Where the reference's expression is, if not in `X`.
     bulk_layer
@@ -125,14 +137,26 @@ def deconvolve(
         raise InputValueError(f"{spelled('max_map_bytes')} must be a number of bytes, not {max_map_bytes!r}.")
     saved = storage.read_summary(adata)
     reference = read_reference(
-        adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
+        adata,
+        saved,
+        method=method,
+        use_rep=use_rep,
+        groupby=groupby,
+        donor=donor,
+        batch=batch,
+        layer=layer,
+        use_raw=use_raw,
+        scale=scale,
     )
+    check_batches(reference.method, bulk_batch=bulk_batch)
     settings |= given_settings(independent=independent, cell_sizes=cell_sizes)
     options = reference.settings(settings)
     storage.check_key(adata, key_added)
     storage.check_writable(adata, copy)
     mask = gene_mask(adata, reference.var, mask_var)
-    samples = load_bulk(bulk, reference.var, layer=bulk_layer, scale=bulk_scale, gene_symbols=gene_symbols, mask=mask)
+    samples = load_bulk(
+        bulk, reference.var, layer=bulk_layer, scale=bulk_scale, gene_symbols=gene_symbols, mask=mask, batch=bulk_batch
+    )
     controls = np.zeros(len(samples.obs), bool)
     if control is not None:
         controls[select(samples.obs.index, control, "samples (control)", samples.obs)] = True
@@ -148,6 +172,8 @@ def deconvolve(
         )
 
     params = {**summary.params, **asdict(options), "bulk_layer": bulk_layer, "gene_symbols": gene_symbols}
+    # Labels that have no column's name are recorded by their codes, in the order of the samples.
+    params["bulk_batch"] = bulk_batch if isinstance(bulk_batch, str | None) else samples.batches
     if sizes := params.get("cell_sizes"):
         params["cell_sizes"] = np.array([sizes[str(name)] for name in summary.cells.groups], float)
     result = Result(

@@ -23,6 +23,8 @@ def summarize(
     *,
     use_rep: str,
     groupby: str | None = None,
+    donor: str | None = None,
+    batch: str | None = None,
     method: Method = "density",
     layer: str | None = None,
     use_raw: bool = False,
@@ -55,7 +57,16 @@ def summarize(
     workers, seed = Workers.available(n_jobs), draw_seed(rng)
     saved = storage.read_summary(adata)
     reference = read_reference(
-        adata, saved, method=method, use_rep=use_rep, groupby=groupby, layer=layer, use_raw=use_raw, scale=scale
+        adata,
+        saved,
+        method=method,
+        use_rep=use_rep,
+        groupby=groupby,
+        donor=donor,
+        batch=batch,
+        layer=layer,
+        use_raw=use_raw,
+        scale=scale,
     )
     if isinstance(reference, SavedReference):
         raise InputValueError(f"This reference is already summarised. Pass it to {spelled('cpm.tl.deconvolve')}.")
