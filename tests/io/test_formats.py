@@ -1,5 +1,8 @@
 """The output of particular programs."""
 
+import gzip
+from pathlib import Path
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -81,17 +84,77 @@ def test_featurecounts(write):
     assert list(bulk.var["Length"]) == [20, 10]
 
 
+FEATURECOUNTS = "Geneid|Chr|Start|End|Strand|Length|level|{}|{}\nG1|1|100|109|+|10|2|5|6\nG2|1|200|209|+|10|1|7|8\n"
+
+
 @pytest.mark.parametrize(
-    "text",
+    ("command", "names"),
     [
-        "transcript_id|gene_id|length|expected_count|TPM\nT1|G1|900|1|2\n",
-        "Name|Length|EffectiveLength|TPM|NumReads\nNM_000733.4|900|800|1|2\n",
-        "target_id|length|eff_length|est_counts|tpm\nENST00000373020.8|900|800|1|2\n",
+        ('# Program:featureCounts; Command:"featureCounts" "--extraAttributes" "level" "-a"\n', ["a", "b"]),
+        ("", ["a.bam", "Length.bam"]),
     ],
 )
-def test_transcripts_are_refused(write, text):
-    with pytest.raises(ValueError, match=r"transcripts.*pytximport"):
-        cpm.read_bulk(write(text))
+def test_extra_attributes_of_featurecounts(write, command, names):
+    bulk = cpm.read_bulk(write(command + FEATURECOUNTS.format(*names)))
+    assert bulk.to_df()["G1"].to_dict() == dict(zip(names, [5, 6], strict=True))
+    assert list(bulk.var["level"]) == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("header", "names"), [("", ["column_4", "column_5"]), ("|||a.bam|b.bam\n", ["a.bam", "b.bam"])]
+)
+def test_htseq_with_several_files_and_attributes(write, header, names):
+    rows = "".join(f"G{row:02}|name{row}|{1 + row // 30}|{row}|{2 * row}\n" for row in range(60))
+    bulk = cpm.read_bulk(write(header + rows + "".join(f"{name}|||9|9\n" for name in HTSEQ_END)))
+    assert list(bulk.obs_names) == names
+    np.testing.assert_array_equal(bulk.X, np.outer([1, 2], range(60)))
+
+
+def test_a_declared_sample_may_have_any_name(write):
+    assert list(cpm.read_bulk(write(GCT.replace("001|002", "Length|pvalue"))).obs_names) == ["Length", "pvalue"]
+
+
+def test_text_named_xls(write):
+    assert cpm.read_bulk(write("gene|a|b\nG1|1|2\n", "genes.xls")).to_df()["G1"].to_dict() == {"a": 1, "b": 2}
+
+
+R_OBJECTS = Path(__file__).parent / "r_objects"
+R_COUNTS = {"001": {"CD3E": 10, "HLA-DRA": 3, "LYZ": 5}, "b": {"CD3E": 0, "HLA-DRA": 4, "LYZ": 70}}
+
+
+@pytest.mark.parametrize(
+    "name", ["matrix.rds", "frame.rds", "sparse.rds", "tibble.rds", "filtered.rds", "tximport.rds", "workspace.RData"]
+)
+def test_r_objects(name, recwarn):
+    assert cpm.read_bulk(R_OBJECTS / name).to_df().to_dict("index") == R_COUNTS
+    assert not recwarn
+
+
+def test_one_of_several_r_objects_keeps_every_digit():
+    thirds = cpm.read_bulk(R_OBJECTS / "two.rda", sheet="thirds")
+    np.testing.assert_array_equal(thirds.X, pd.DataFrame(R_COUNTS).T / 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("two.rda", "sheet= one of 'counts', 'thirds'"),
+        ("missing.rds", "missing or infinite value for genes 'CD3E'"),
+        ("repeated.rds", "several columns of one name"),
+        ("nameless.rds", "row and column names"),
+        ("s4.rds", r"saveRDS\(assay"),
+    ],
+)
+def test_r_objects_that_are_refused(name, message):
+    with pytest.raises(cpm.InputValueError, match=message):
+        cpm.read_bulk(R_OBJECTS / name)
+
+
+@pytest.mark.parametrize("length", [0, 5, 60])
+def test_a_damaged_r_file(tmp_path, length):
+    (tmp_path / "cut.rds").write_bytes((R_OBJECTS / "matrix.rds").read_bytes()[:length])
+    with pytest.raises(cpm.InputValueError, match="damaged"):
+        cpm.read_bulk(tmp_path / "cut.rds")
 
 
 def test_gct_12(write):
@@ -136,6 +199,8 @@ def test_h5ad_is_kept_as_saved(tmp_path, write):
     saved.layers["tpm"] = saved.X * 2
     saved.write_h5ad(tmp_path / "bulk.h5ad")
     np.testing.assert_array_equal(cpm.read_bulk(tmp_path / "bulk.h5ad").to_df("tpm"), [[2, 4]])
+    (tmp_path / "bulk.h5ad.gz").write_bytes(gzip.compress((tmp_path / "bulk.h5ad").read_bytes()))
+    np.testing.assert_array_equal(cpm.read_bulk(tmp_path / "bulk.h5ad.gz").to_df("tpm"), [[2, 4]])
     both = cpm.read_bulk([tmp_path / "bulk.h5ad", write("gene,b\nG2,4\nG1,3\n")])
     np.testing.assert_array_equal(both.X, [[1, 2], [3, 4]])
 
@@ -150,6 +215,7 @@ REAL = {
     "htseq_noheader.txt": (295, slice(1, 2), 0),
     "r_write_csv_bulk.csv": (299, slice(1, 9), 1),
     "rsem.genes.results": (299, slice(4, 5), 1),
+    "salmon_gencode_pipes.sf": (299, slice(4, 5), 1),
     "star_ReadsPerGene.out.tab": (296, slice(1, 2), 4),
     "symbol_mixture.csv": (299, slice(1, 9), 1),
     "tximport_gene_counts.csv": (299, slice(1, 5), 1),
@@ -161,7 +227,7 @@ REAL = {
 def test_real_files(shared, tmp_path, name):
     n_genes, samples, start = REAL[name]
     path = shared / "data" / "bulk_files" / name
-    rows = [line.split("," if name.endswith(".csv") else "\t") for line in path.read_text().splitlines()]
+    rows = [line.split("," if name.endswith(".csv") else "\t") for line in path.read_text("utf-8").splitlines()]
     rows = rows[start : start + n_genes]
     cpm.read_bulk(path).write_h5ad(tmp_path / "saved.h5ad")
     bulk = ad.read_h5ad(tmp_path / "saved.h5ad")
@@ -169,9 +235,6 @@ def test_real_files(shared, tmp_path, name):
     np.testing.assert_array_equal(bulk.X.T, [[float(cell) for cell in row[samples]] for row in rows])
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("rnaseqc_gene_reads.gct", "truncated"), ("salmon_gencode_pipes.sf", "pytximport")]
-)
-def test_real_files_that_must_be_refused(shared, name, cause):
-    with pytest.raises(ValueError, match=cause):
-        cpm.read_bulk(shared / "data" / "bulk_files" / name)
+def test_a_real_file_that_is_truncated(shared):
+    with pytest.raises(ValueError, match="truncated"):
+        cpm.read_bulk(shared / "data" / "bulk_files" / "rnaseqc_gene_reads.gct")

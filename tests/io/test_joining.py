@@ -80,6 +80,16 @@ def test_metadata_with_one_trait(write, counts, header):
     assert obs.to_dict("list") == {"group": ["a", "b", "None"]}
 
 
+def test_the_decimal_mark_applies_to_metadata(write, counts):
+    path = write("sample;dose\n001;1,250\nNA;2\nNK/T;0\n")
+    assert list(cpm.read_bulk(counts, metadata=path, decimal=",").obs["dose"]) == [1.25, 2, 0]
+    assert list(cpm.read_bulk(counts, metadata=path, decimal=".").obs["dose"]) == [1250, 2, 0]
+    with pytest.raises(ValueError, match=r"'1,250' in the column 'dose' could be.*decimal="):
+        cpm.read_bulk(counts, metadata=path)
+    table = write("sample;dose;arm;G1\na;1,250;x;1\nb;2;y;2\n", "wide.csv")
+    assert list(cpm.read_bulk(table, transpose=True, annotations="dose", decimal=",").obs["dose"]) == [1.25, 2]
+
+
 @pytest.mark.parametrize("as_index", [True, False])
 def test_metadata_for_some_samples(counts, tmp_path, as_index):
     frame = pd.DataFrame({"id": ["NK/T", "001"], "ill": [True, False], "mg/kg": [2, 1], "note": ["x", 5]})

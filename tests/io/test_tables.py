@@ -202,8 +202,10 @@ def test_other_encodings_need_naming(write, encoding, n_before):
         (CLEAN + "XIS", "cut short"),
         (CLEAN.replace("70.25", "#DIV/0!"), "column 'b' has '#DIV/0!' for 'LYZ'"),
         ("gene,a,b\nA,1,2\nB,2,<LOD\nC,3,<LOD\nD,4,<LOD\n", "column 'b' has '<LOD'"),
-        ("gene,sample,count\nA,x,1\nB,x,2\nA,y,3\nB,y,4\n", "Pivot"),
-        ("id,a\nENST00000373020.8,1\n", "pytximport"),
+        (CLEAN + "XIST 1 2\n", "'XIST 1 2' has 1 fields"),
+        ("gene,a,b\nA,<LOD,<LOD\nB,1,2\nC,3,4\n", "column 'a' has '<LOD' for 'A'"),
+        ("ENSG00000000003,-\nENSG00000000005,2\n", "has '-' for 'ENSG00000000003'"),
+        ("gene,a,b\n" + "A,1,-\n" * 30 + "B,2,3\n", "column 'b' has '-'"),
         ('gene|note|a\nA|"5 prime|1\nB|x|2\nC|3" end|3\nD|y|4\n', "quotation mark before '5 prime"),
         ("__no_feature,1\n", "only summary rows"),
         pytest.param("x" * 2**24, "longer than 16 MB", id="one endless line"),
@@ -225,6 +227,7 @@ def test_refusals_name_the_file_and_the_cause(write, text, message):
         {"encoding": "klingon"},
         {"measure": "TPM"},
         {"annotations": ["c"]},
+        {"samples": ["c"]},
     ],
 )
 def test_bad_options_are_named(write, options):

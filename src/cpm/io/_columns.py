@@ -1,6 +1,6 @@
-"""Read the columns of a table and sort them into gene names, annotations and values."""
+"""Parse a table, and sort its columns into row names, annotations and numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,90 +10,135 @@ from cpm._errors import InputValueError
 from cpm._messages import assigned, listing
 from cpm.io import _numbers
 from cpm.io._declared import check_complete
-from cpm.io._layout import NO_VALUES, Layout
+from cpm.io._layout import Layout
 from cpm.io._options import Decimal, Options
 from cpm.io._record import Record
 from cpm.io._source import Source
-from cpm.io._vocabulary import annotation_columns, is_corner, is_gene_label
+from cpm.io._vocabulary import ANY_VALUES, TEST_RESULT, Values, is_corner, is_gene_label, named_annotations, plain
 
-# A column with more numbers than this is a sample, perhaps spoiled by words such as "<LOD", not an annotation.
+# A column with more numbers than this is a sample, perhaps spoiled by words, and not an annotation.
 _DOUBTFUL_SHARE = 0.1
 
 
 @dataclass
 class Columns:
-    """The columns of a table, by position."""
+    """The columns of a table, by position. Those in `numbers` may still be text, until `floats` converts them."""
 
-    gene_position: int
-    genes: pa.ChunkedArray
-    annotations: dict[int, pa.ChunkedArray]
-    values: dict[int, pa.ChunkedArray]
+    names: list[str]
+    id_position: int
+    ids: pa.ChunkedArray
+    mark: Decimal | None
+    samples: set[int]  # declared by the format or by the caller
+    annotations: dict[int, pa.ChunkedArray] = field(default_factory=dict)
+    numbers: dict[int, pa.ChunkedArray] = field(default_factory=dict)
+    by_word: list[int] = field(default_factory=list)  # annotations of numbers that only a common word marks as such
+
+    def check_samples(self, chosen: list[int]) -> None:
+        """Refuse what could as well be a sample as not: a Length or an ID among the samples, or a lone width."""
+        doubtful = [position for position in self.by_word if min(chosen) < position < max(chosen)]
+        doubtful += [
+            position
+            for position in chosen
+            if plain(self.names[position]) == "width"
+            and position not in self.samples
+            and pc.min(self.numbers[position]).as_py() >= 1
+        ]
+        if doubtful:
+            raise InputValueError(
+                f"columns {listing(self.names[position] for position in doubtful)} could be samples, or describe the "
+                f"genes. Name them in {assigned('samples')} or in {assigned('annotations')}."
+            )
+
+    def floats(self, positions: list[int], record: Record) -> list[pa.ChunkedArray]:
+        """Convert some columns of `numbers`."""
+        texts = {position: cells for position in positions if (cells := self.numbers[position]).type == pa.string()}
+        mark = self.mark = self.mark or (_numbers.decimal_mark(texts.values()) if texts else None)
+        record.add("number_format", ["a decimal comma"] * (mark == ","))
+        for position, cells in texts.items():
+            if pc.any(misfits := _numbers.misfits(cells, mark or ".")).as_py():
+                wrong = cells.filter(misfits)
+                raise InputValueError(
+                    f"column {self.names[position] or str(position + 1)!r} has {listing(wrong.to_pylist(), 3)} for "
+                    f"{listing(self.ids.filter(misfits).to_pylist(), 3)}, where numbers with the decimal mark "
+                    f"{mark!r} belong. {_numbers.advice(wrong)} If the column holds no expression values, name it "
+                    f"in {assigned('annotations')}."
+                )
+            if pc.any(pc.match_substring_regex(cells, rf"\d[^\d{mark}eE]\d")).as_py():
+                record.add("number_format", ["grouped thousands"])
+            self.numbers[position] = _numbers.to_floats(cells, mark or ".")
+        return [self.numbers[position] for position in positions]
 
 
 def read_columns(source: Source, separator: str, layout: Layout, options: Options, record: Record) -> Columns:
-    """Parse the table. Annotations stay text, and values become numbers."""
+    """Parse the table. A column of numbers is an annotation only if it is declared, or its name and values agree."""
     names = layout.names
-    if unknown := [name for name in options.annotations if name not in names]:
-        raise InputValueError(
-            f"{assigned('annotations')} names {listing(unknown)}, but the columns are {listing(names, 12)}."
-        )
-    descriptive = layout.annotations | annotation_columns(names)
-    descriptive |= {position for position, name in enumerate(names) if name in options.annotations}
-    gene_position = _gene_column(layout, descriptive)
-    descriptive |= {position for position, name in enumerate(names) if is_gene_label(name)}
-    if layout.has_header and is_corner(names[0]) and _counts_rows(layout, 0):
-        descriptive.add(0)
-    numeric = set(layout.numeric) - descriptive - {gene_position}
+    samples = layout.samples | _named(names, options.samples, "samples")
+    declared = layout.annotations | _named(names, options.annotations, "annotations")
+    # With samples in rows the header lists genes, which may be called anything.
+    expected = {} if options.transpose else named_annotations(names)
+    expected = {i: kind for i, kind in expected.items() if i not in samples} | dict.fromkeys(declared, ANY_VALUES)
+    id_position = _id_column(layout, declared | samples | {i for i in expected if not is_gene_label(names[i])})
+    if layout.has_header and is_corner(names[0]) and _counts_rows(layout, 0) and 0 not in samples:
+        expected[0] = ANY_VALUES
+    numeric = set(layout.numeric) - expected.keys() - {id_position}
 
     first_cells = pa.array([row.cells[position] for row in layout.first_rows for position in numeric], pa.string())
     mark = source.decimal or _numbers.evident_mark(first_cells)
     # Until a decimal mark is evident, only whole numbers are safe to parse without a look at their text.
-    # Whatever does not fit these types is read again, as text.
+    # Codes such as 007, and whatever does not fit these types, are read as text.
     number = pa.float64() if mark else pa.int32()
-    types = [number if position in numeric else pa.string() for position in range(len(names))]
+    parsed = set() if pc.any(pc.match_substring_regex(first_cells, r"^0\d")).as_py() else numeric
+    types = [number if position in parsed else pa.string() for position in range(len(names))]
     try:
         cells, notes = source.body(separator, layout.after_line, types, mark or ".")
     except pa.ArrowInvalid:
         cells, notes = source.body(separator, layout.after_line, [pa.string()] * len(names))
 
-    genes = pc.utf8_trim_whitespace(pc.replace_substring(cells[gene_position], "\0", ""))
-    record.add("trimmed_names", genes.filter(pc.not_equal(genes, cells[gene_position])).to_pylist())
+    ids = pc.utf8_trim_whitespace(pc.replace_substring(cells[id_position], "\0", ""))
+    record.add("trimmed_names", ids.filter(pc.not_equal(ids, cells[id_position])).to_pylist())
     record.add("skipped_lines", notes)
-    n_rows = pc.sum(pc.not_equal(genes, "")).as_py()
-    check_complete(layout, n_rows, [*notes, genes[-1].as_py()])
+    check_complete(layout, ids, notes)
 
-    columns, texts = Columns(gene_position, genes, {}, {}), {}
+    columns = Columns(names, id_position, ids, mark, samples)
+    is_htseq = ids[-1].as_py().startswith("__")
     for position, column in enumerate(cells):
-        if position == gene_position:
+        if position == id_position:
             continue
-        if position in descriptive:
-            columns.annotations[position] = column
-        elif column.type != pa.string():
-            columns.values[position] = column
-        elif (tidy := _numbers.tidy(column)).null_count == len(tidy):
+        kind = expected.get(position)
+        tidy = _numbers.tidy(column) if column.type == pa.string() and kind != ANY_VALUES else column
+        if kind:
+            fits = None if kind == ANY_VALUES else _fits(tidy, kind, mark or ".")
+            is_numbers = fits is False
+            columns.by_word += [position] * (bool(fits) and kind.low == 1 and names[position].isalpha())
+        elif tidy.null_count == len(tidy):
             record.add("empty_columns", filter(None, [names[position]]))
-        elif position in numeric or _numbers.share_of_numbers(tidy) > _DOUBTFUL_SHARE:
-            texts[position] = tidy
+            continue
+        elif is_htseq and not names[position] and not tidy[-1].is_valid:
+            is_numbers = False  # HTSeq leaves additional attributes empty in its summary rows.
         else:
-            columns.annotations[position] = column
-    if texts:
-        mark = mark or _numbers.decimal_mark(texts.values())
-        for position, column in texts.items():
-            columns.values[position] = _to_floats(column, mark, names[position] or str(position + 1), genes, record)
-    if mark == ",":
-        record.add("number_format", ["a decimal comma"])
-    if not columns.values:
-        raise InputValueError(f"none of its columns ({listing(names)}) is a sample: {NO_VALUES}")
-    columns.values = dict(sorted(columns.values.items()))
+            is_numbers = position in numeric or position in samples or _spoiled(tidy, names[position], options)
+        if is_numbers:
+            columns.numbers[position] = tidy
+        else:
+            columns.annotations[position] = column.cast(pa.string()).fill_null("")
+    if not columns.numbers:
+        raise InputValueError(_no_samples(names))
     return columns
 
 
-def _gene_column(layout: Layout, descriptive: set[int]) -> int:
-    """Take the first column that holds text or, like Entrez IDs, stands where gene names do."""
+def _named(names: list[str], given: tuple[str, ...], argument: str) -> set[int]:
+    if unknown := [name for name in given if name not in names]:
+        raise InputValueError(
+            f"{assigned(argument)} names {listing(unknown)}, but the columns are {listing(names, 12)}."
+        )
+    return {position for position, name in enumerate(names) if name in given}
+
+
+def _id_column(layout: Layout, excluded: set[int]) -> int:
+    """Take the first column that holds text or, like Entrez IDs, stands where names do."""
     used = [i for i in range(len(layout.names)) if any(row.cells[i] for row in layout.first_rows)]
-    for position, name in enumerate(layout.names):
-        if position in descriptive or position not in used:
-            continue
+    for position in (position for position in used if position not in excluded):
+        name = layout.names[position]
         if position not in layout.numeric or is_gene_label(name):
             return position
         is_whole = all(row.cells[position].isdecimal() for row in layout.first_rows)
@@ -114,16 +159,29 @@ def _counts_rows(layout: Layout, position: int) -> bool:
     )
 
 
-def _to_floats(
-    cells: pa.ChunkedArray, mark: Decimal, name: str, genes: pa.ChunkedArray, record: Record
-) -> pa.ChunkedArray:
-    misfits = _numbers.misfits(cells, mark)
-    if pc.any(misfits).as_py():
-        raise InputValueError(
-            f"column {name!r} has {listing(cells.filter(misfits).to_pylist(), 3)} for "
-            f"{listing(genes.filter(misfits).to_pylist(), 3)}, where numbers with the decimal mark {mark!r} belong. "
-            f"Correct the values or, if the column is not a sample, name it in {assigned('annotations')}."
+def _fits(cells: pa.ChunkedArray, expected: Values, mark: Decimal) -> bool | None:
+    """Tell whether a column of numbers could be such an annotation. None means that it holds words."""
+    if any(pc.any(_numbers.misfits(part, mark)).as_py() for part in (cells[:100], cells)):
+        return None
+    values = _numbers.to_floats(cells.drop_null(), mark).to_numpy()
+    return not ((values < expected.low) | (values > expected.high) | (expected.whole & (values % 1 > 0))).any()
+
+
+def _spoiled(cells: pa.ChunkedArray, name: str, options: Options) -> bool:
+    """Tell whether a column of text was meant to hold expression values."""
+    numbers, placeholders, dates = (
+        _numbers.share(cells, pattern) for pattern in (_numbers.NUMBER, _numbers.PLACEHOLDER, _numbers.DATE)
+    )
+    if dates > 0.5 and "date" not in name.lower():
+        # Samples have real dates, but none from the first years of a spreadsheet's calendar.
+        return not options.transpose or _numbers.share(cells, r"1899|190\d") > 0
+    return numbers > _DOUBTFUL_SHARE or (numbers > 0 and numbers + placeholders > 0.999)
+
+
+def _no_samples(names: list[str]) -> str:
+    if any(TEST_RESULT.fullmatch(plain(name)) for name in names):
+        return (
+            f"it holds the results of a test for differential expression ({listing(names)}), and no sample. "
+            "Pass the table of counts that went into the test."
         )
-    if pc.any(pc.match_substring_regex(cells, rf"\d[^\d{mark}eE]\d")).as_py():
-        record.add("number_format", ["grouped thousands"])
-    return _numbers.to_floats(cells, mark)
+    return f"none of its columns ({listing(names)}) is a sample. If one is, name it in {assigned('samples')}."

@@ -1,9 +1,12 @@
-"""Formats that declare their own layout: GCT and GEO's series matrix."""
+"""Formats that declare their own layout: GCT, GEO's series matrix, featureCounts and HTSeq."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cpm._errors import InputValueError
 from cpm.io._layout import Layout, find_layout
@@ -11,6 +14,7 @@ from cpm.io._source import Row, Source
 
 _GEO_START, _GEO_END = "!series_matrix_table_begin", "!series_matrix_table_end"
 _GCT_MISSING = "-666"
+_FEATURECOUNTS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]
 
 
 def read_layout(source: Source, header_row: int | None) -> tuple[str, Layout]:
@@ -20,18 +24,23 @@ def read_layout(source: Source, header_row: int | None) -> tuple[str, Layout]:
         return _gct(source, rows)
     if any(row.cells[0].startswith(_GEO_START) for row in rows):
         return separator, _series_matrix(rows)
-    return separator, find_layout(rows, header_row)
+    layout = find_layout(rows, header_row)
+    return separator, _featurecounts(layout) if layout.names[:6] == _FEATURECOUNTS else layout
 
 
-def check_complete(layout: Layout, n_rows: int, notes: Sequence[str]) -> None:
-    """Refuse a table that does not end where its file says."""
+def check_complete(layout: Layout, ids: pa.ChunkedArray, notes: Sequence[str]) -> None:
+    """Refuse a table that does not end as its format must."""
+    # HTSeq writes no header, sorts its genes, and ends with summary rows.
+    if layout.doubt and not (ids[-1].as_py().startswith("__") and ids[:2].to_pylist() == sorted(ids[:2].to_pylist())):
+        raise InputValueError(layout.doubt)
+    n_rows = pc.sum(pc.not_equal(ids, "")).as_py()
     if layout.declared_genes not in (None, n_rows):
         cause = "is truncated" if n_rows < (layout.declared_genes or 0) else "was edited"
         raise InputValueError(
             f"it declares {layout.declared_genes:,} genes and has {n_rows:,}, so it {cause}. "
             "Get it again, or correct the size in its second line."
         )
-    if layout.last_line and layout.last_line not in notes:
+    if layout.last_line and layout.last_line not in (*notes, ids[-1].as_py()):
         raise InputValueError(f"it does not end with {layout.last_line}, so it is truncated. Download it again.")
 
 
@@ -58,6 +67,7 @@ def _gct(source: Source, rows: list[Row]) -> tuple[str, Layout]:
         layout,
         after_line=(header, *traits)[-1].line,
         annotations=set(range(1, 1 + n_annotations)),
+        samples=set(range(1 + n_annotations, width)),
         obs=obs.mask(obs == _GCT_MISSING),
         declared_genes=n_genes,
     )
@@ -80,4 +90,17 @@ def _series_matrix(rows: list[Row]) -> Layout:
             elif key == "characteristics_ch1" and cell:  # One row may hold different traits for different samples.
                 name, _, value = cell.partition(":") if ":" in cell else (key, "", cell)
                 traits.setdefault(name.strip(), {})[position] = value.strip()
-    return replace(layout, obs=pd.DataFrame(traits, index=range(len(layout.names))), last_line=_GEO_END)
+    columns = range(len(layout.names))
+    return replace(layout, samples=set(columns[1:]), obs=pd.DataFrame(traits, index=columns), last_line=_GEO_END)
+
+
+def _featurecounts(layout: Layout) -> Layout:
+    """Extra attributes are listed in the command, and stand before the first alignment file."""
+    command = " ".join(cell for row in layout.skipped for cell in row.cells)
+    listed = re.search(r'--extraAttributes"?[ =]"?([^"]+)', command)
+    extra = re.split(r"[,; ]", listed[1]) if listed else []
+    files = {position for position, name in enumerate(layout.names) if re.search(r"(?i)\.(bam|sam|cram)$", name)}
+    # Once some files have been renamed, the first of them tells nothing.
+    first = min(files) if files and not listed and "featureCounts" not in command else 6
+    attributes = {position for position, name in enumerate(layout.names) if name in extra or 6 <= position < first}
+    return replace(layout, annotations={*range(1, 6), *attributes}, samples=files)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from cpm._inputs.names import repaired_name
 from cpm.io import _numbers
+from cpm.io._options import Decimal
 from cpm.io._record import Record
 
 
@@ -24,14 +25,16 @@ def storable_names(names: Iterable[object], record: Record) -> list[str]:
     return stored
 
 
-def typed(column: pd.Series) -> pd.Series:
-    """Turn text into numbers where all of it is numbers, and otherwise into categories."""
+def typed(column: pd.Series, mark: Decimal | None) -> pd.Series:
+    """Turn text into numbers where all of it is numbers, and otherwise into categories. `mark` settles doubt."""
     cells = _numbers.tidy(pa.chunked_array([pa.array(column, pa.string(), from_pandas=True)]))
     is_code = pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py()  # 007 is a label.
-    mark = _numbers.evident_mark(cells) or "."
-    if is_code or pc.any(_numbers.misfits(cells, mark)).as_py():
+    mark = _numbers.evident_mark(cells) or mark
+    if is_code or pc.any(_numbers.misfits(cells, mark or ".")).as_py():
         return categorical(column.where(cells.is_valid().to_numpy()))
-    numbers = pd.Series(_numbers.to_floats(cells, mark).to_numpy(), index=column.index)
+    if mark is None and len(doubtful := cells.filter(pc.match_substring(cells, ","))):
+        raise _numbers.doubtful_mark(f"{doubtful[0].as_py()!r} in the column {column.name!r}", ",")
+    numbers = pd.Series(_numbers.to_floats(cells, mark or ".").to_numpy(), index=column.index)
     return numbers.astype("int64") if ((numbers.abs() < 2**53) & (numbers.round() == numbers)).all() else numbers
 
 

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
+import pyarrow as pa
 
 from cpm._errors import InputValueError
 from cpm._messages import assigned, listing
-from cpm.io._numbers import MISSING, is_number
+from cpm.io._numbers import DATE, MISSING, PLACEHOLDER, advice, is_number
 from cpm.io._source import Row, uncommented, usual_width
 from cpm.io._vocabulary import STRANDS, is_corner, is_gene_label
 
-NO_VALUES = "it has no rows of numbers. It needs gene names in the first column and a column for each sample."
+_NO_VALUES = "it has no rows of numbers. It needs gene names in the first column and a column for each sample."
 
 
 @dataclass
@@ -26,9 +27,11 @@ class Layout:
     has_header: bool = True
     skipped: list[Row] = field(default_factory=list)
     annotations: set[int] = field(default_factory=set)
+    samples: set[int] = field(default_factory=set)
     obs: pd.DataFrame | None = None  # One row for each column.
     declared_genes: int | None = None
     last_line: str | None = None
+    doubt: str | None = None  # The error to raise, unless the last row shows that HTSeq wrote the file.
 
 
 def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
@@ -36,8 +39,10 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
     data = [row for row in uncommented(rows) if row.line > (header_row or 0) and any(map(is_number, row.cells))]
     width = usual_width(data)
     if width < 2:
+        if dates := [cell for row in uncommented(rows) for cell in row.cells[1:] if re.match(DATE, cell)]:
+            raise InputValueError(f"it has {listing(dates, 3)} in place of numbers. {advice(pa.array(dates))}")
         raise InputValueError(
-            f"it has no rows of numbers below {assigned('header_row', header_row)}." if header_row else NO_VALUES
+            f"it has no rows of numbers below {assigned('header_row', header_row)}." if header_row else _NO_VALUES
         )
     data = [row for row in data if len(row.cells) == width]
     columns = list(zip(*(row.cells for row in data), strict=True))
@@ -59,13 +64,19 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
     else:
         header = _naming_row(headers, values) if headers else None
 
+    doubt = None
     if header:
         names, after_line = header.cells, max(row.line for row in (header, *headers))
     else:
         first = (uncommented(full) or data)[0]
+        # A gene whose value is missing is no title.
+        above = (
+            row for row in uncommented(rows) if len(row.cells) == width and re.fullmatch(r"\S*[^\s:]", row.cells[0])
+        )
+        first = min([first, *above])
         is_star = width == 4 and any(row.cells[0] == "N_unmapped" for row in data)
         if header_row is None and len(values) > 1 and not is_star:
-            raise InputValueError(
+            doubt = (
                 f"row {first.line} ({listing(first.cells, 4)}) could be sample names or the first gene. "
                 f"Pass {assigned('header_row', first.line)} for the first, or {assigned('header_row', 0)} if there is "
                 "no header."
@@ -73,9 +84,9 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
         names, after_line = ["", *STRANDS] if is_star else [""] * width, first.line - 1
     first_rows = [row for row in data if row.line > after_line]
     if not first_rows:
-        raise InputValueError(NO_VALUES)
+        raise InputValueError(_NO_VALUES)
     skipped = [row for row in rows if row.line <= after_line and row is not header]
-    return Layout(names, after_line, first_rows, numeric, has_header=any(names), skipped=skipped)
+    return Layout(names, after_line, first_rows, numeric, has_header=any(names), skipped=skipped, doubt=doubt)
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:
@@ -99,7 +110,10 @@ def _header_rows(rows: list[Row], first_column: int, values: list[int]) -> list[
         if corner.endswith(":"):  # "Exported on:" above a table of two columns.
             continue
         n_numbers = sum(map(is_number, cells))
-        n_words = sum(cell not in MISSING for cell in cells) - n_numbers
+        # Under a header or beside an Ensembl ID, "<LOD" is a gene's spoiled value.
+        is_gene = (headers and corner) or re.match(r"ENS[A-Z]*[GT]\d", corner)
+        words = [cell for cell in cells if not (is_gene and re.match(f"{PLACEHOLDER}|{DATE}", cell))]
+        n_words = sum(cell not in MISSING and not is_number(cell) for cell in words)
         # Samples are often numbered, and then only the corner or a leading zero gives the header away.
         is_named = n_words > 0 or is_corner(corner) or any(re.fullmatch(r"0\d+", cell) for cell in cells)
         if not (is_gene_label(corner) or n_words > n_numbers or (is_named and not headers)):

@@ -22,7 +22,15 @@ _PATTERNS = {
     r"|(?i:inf|infinity))$"
     for mark, other in _OTHER_MARK.items()
 }
-_NUMBER = re.compile("|".join(_PATTERNS.values()))
+NUMBER = "|".join(_PATTERNS.values())
+_NUMBER = re.compile(NUMBER)
+# What stands in for a value, as in "<LOD" or "#DIV/0!".
+PLACEHOLDER = r"(?i)^([<>#].*|[-.?]+|n\.?d\.?|none)$"
+# How a spreadsheet shows a number in a cell that is formatted as a date.
+DATE = (
+    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}( .*)?|\d{1,2}:\d\d(:.*)?"
+    r"|\d{1,2}[-. ]+[A-Za-z]{3}(-\d{2,4})?|[A-Z][a-z]{2}-\d\d)$"
+)
 
 
 def is_number(cell: str) -> bool:
@@ -38,9 +46,16 @@ def tidy(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
-def share_of_numbers(cells: pa.ChunkedArray) -> float:
-    """Return the share of numbers among the tidy cells that are not missing."""
-    return pc.mean(pc.match_substring_regex(cells, _NUMBER.pattern)).as_py() or 0.0
+def share(cells: pa.ChunkedArray, pattern: str) -> float:
+    """Return the share that matches, among the tidy cells that are not missing."""
+    return pc.mean(pc.match_substring_regex(cells, pattern)).as_py() or 0.0
+
+
+def advice(cells: pa.ChunkedArray) -> str:
+    """Say how to repair cells that should be numbers."""
+    if share(cells, DATE):
+        return "A spreadsheet shows these numbers as dates. Format the cells as numbers, or use the original file."
+    return "Correct the values."
 
 
 def evident_mark(cells: pa.Array | pa.ChunkedArray) -> Decimal | None:
@@ -62,12 +77,16 @@ def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> Decimal:
         return "."
     mark = "." if "." in example else ","
     if has_whole_numbers:
-        raise InputValueError(
-            f"{example!r} could be a decimal or a whole number with its thousands marked. "
-            f"Pass {assigned('decimal', mark)} for the first, or {assigned('decimal', _OTHER_MARK[mark])} for the "
-            "second."
-        )
+        raise doubtful_mark(repr(example), mark)
     return mark  # Counts would include some below a thousand, so these are fixed to three decimals.
+
+
+def doubtful_mark(example: str, mark: Decimal) -> InputValueError:
+    """Build the error for a number such as 1,250."""
+    return InputValueError(
+        f"{example} could be a decimal or a whole number with its thousands marked. "
+        f"Pass {assigned('decimal', mark)} for the first, or {assigned('decimal', _OTHER_MARK[mark])} for the second."
+    )
 
 
 def misfits(cells: pa.ChunkedArray, mark: Decimal) -> pa.ChunkedArray:

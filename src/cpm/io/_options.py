@@ -24,6 +24,7 @@ class Options:
     header_row: int | None = None
     decimal: Decimal | None = None
     encoding: str = "utf-8"
+    samples: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.missing not in get_args(Missing):

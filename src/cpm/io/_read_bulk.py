@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from cpm._errors import InputTypeError, InputValueError
+from cpm._inputs.disk import read_h5ad
 from cpm._messages import assigned, listing, logger
 from cpm._parallel import progress
 from cpm.io._join import join
-from cpm.io._metadata import join_metadata, read_metadata
+from cpm.io._metadata import join_metadata
 from cpm.io._options import Decimal, Missing, Options
 from cpm.io._record import Record
 from cpm.io._source import format_suffix, naming_errors
@@ -27,6 +28,7 @@ def read_bulk(
     measure: str | None = None,
     metadata: str | PathLike[str] | pd.DataFrame | None = None,
     annotations: str | Iterable[str] = (),
+    samples: str | Iterable[str] = (),
     missing: Missing = "error",
     transpose: bool = False,
     sheet: str | None = None,
@@ -36,8 +38,9 @@ def read_bulk(
 ) -> ad.AnnData:
     r"""Read bulk expression, with genes in rows, as samples x genes.
 
-    Reads plain tables, workbooks, GCT, GEO series matrices and the output of featureCounts, HTSeq, STAR, GDC, RSEM
-    and salmon, gzipped or not, and h5ad files. Values keep their scale, and repeated genes stay apart.
+    Reads wide and long tables, workbooks, R's .rds and .RData, h5ad, GCT, GEO series matrices and the output of
+    featureCounts, HTSeq, STAR, GDC, RSEM, salmon and tximport, gzipped or not. Values keep their scale, and repeated
+    genes stay apart. Transcripts and probes keep their IDs, for `gene_map` of :func:`cpm.tl.deconvolve`.
 
     Parameters
     ----------
@@ -51,17 +54,19 @@ def read_bulk(
         A table with a row for each sample, joined by the column or index that holds the sample names.
     annotations
         Columns of numbers that are not samples, beyond well-known ones such as ``Length``.
+    samples
+        Columns that are samples, although their names suggest otherwise.
     missing
         What to do with a gene that lacks a finite value in some sample: ``"error"``, ``"drop"`` the gene, or set
         the value to ``"zero"``.
     transpose
         Read a file that is the other way round: samples in rows or, for h5ad, genes as observations.
     sheet
-        The sheet to read, if several in a workbook hold a table.
+        The sheet of a workbook or the R object to read, if several hold a table.
     header_row
         The row with the sample names, counted from 1, or 0 if there is none. By default it is found.
     decimal
-        The decimal mark, ``"."`` or ``","``. Needed only if the numbers can be read either way.
+        The decimal mark, ``"."`` or ``","``, of the metadata too. Needed only if the numbers can be read either way.
     encoding
         The encoding of text files.
 
@@ -93,14 +98,9 @@ def read_bulk(
     >>> bulk.uns["read_bulk"]["summary_rows"]
     ['Total']
     """
-    annotations = (annotations,) if isinstance(annotations, str) else tuple(annotations)
-    options = Options(measure, annotations, missing, transpose, sheet, header_row, decimal, encoding)
-    paths = _paths(path_or_paths)
-    is_text = not isinstance(metadata, pd.DataFrame)
-    if metadata is not None and is_text:
-        metadata = read_metadata(Path(metadata).expanduser(), encoding)
-
-    record = Record()
+    annotations, samples = ((names,) if isinstance(names, str) else tuple(names) for names in (annotations, samples))
+    options = Options(measure, annotations, missing, transpose, sheet, header_row, decimal, encoding, samples)
+    paths, record = _paths(path_or_paths), Record()
     with warnings.catch_warnings():
         # Repeated genes are merged later, once the scale is known, and repeated samples are refused below.
         warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
@@ -115,7 +115,8 @@ def read_bulk(
             )
         bulk = _settle_missing(bulk, missing, record)
     if metadata is not None:
-        bulk.obs = join_metadata(bulk.obs, metadata, record, is_text=is_text)
+        given = metadata if isinstance(metadata, pd.DataFrame) else Path(metadata).expanduser()
+        bulk.obs = join_metadata(bulk.obs, given, options, record)
     logger.info(f"Read {bulk.n_obs:,} samples and {bulk.n_vars:,} genes from {listing(paths, 3)}.")
     bulk.uns["read_bulk"] = {"files": [str(path) for path in paths], **record.report()}
     return bulk
@@ -137,10 +138,8 @@ def _read_h5ad(path: Path, options: Options) -> ad.AnnData:
                 f"{assigned('measure')} does not apply to h5ad. "
                 f"Choose a layer with {assigned('bulk_layer')} when you deconvolve."
             )
-        if path.suffix.lower() == ".gz":
-            raise InputValueError("h5ad cannot be read through gzip. Unpack it first.")
         try:
-            bulk = ad.read_h5ad(path)
+            bulk = read_h5ad(path)
         except (KeyError, TypeError) as error:  # How anndata meets another kind of HDF5 file.
             raise InputValueError("it holds no AnnData. Save the bulk with write_h5ad.") from error
     return bulk.T if options.transpose else bulk

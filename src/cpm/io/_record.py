@@ -7,6 +7,7 @@ from cpm._messages import assigned, listing, logger, warn
 _LOGGED = {
     "sheet": "Read the sheet {}.",
     "measure": "Read the measure {}.",
+    "pivoted": "Pivoted a long table, whose genes and samples are in the columns {}.",
     "number_format": "Read numbers written with {}.",
     "skipped_lines": "Skipped lines around the table: {}.",
     "annotation_columns": "Put annotation columns in var: {}.",
@@ -17,7 +18,8 @@ _LOGGED = {
     "renamed_columns": "Renamed annotation columns that could not be saved: {}.",
     "dropped_genes": "Dropped genes that lack a value in some sample: {}.",
     "zeroed_genes": "Set missing values to zero in genes: {}.",
-    "unused_metadata": "Left out metadata of samples that are not in the bulk: {}.",
+    "unused_metadata": "Left out rows of the metadata that match nothing: {}.",
+    "cells_without_metadata": "The metadata has no row for cells {}.",
 }
 _WARNED = {
     "empty_columns": "Dropped columns that have no values: {}. If they are samples, export the table again.",

@@ -1,4 +1,4 @@
-"""A text file or a worksheet as rows of cells."""
+"""A text file, a worksheet or an R table as rows of cells."""
 
 import csv
 import io
@@ -19,13 +19,17 @@ import pyarrow.csv
 from python_calamine import CalamineError
 
 from cpm._errors import InputValueError
+from cpm._inputs.disk import unpacked
 from cpm._messages import assigned, listing
 from cpm.io._numbers import MISSING, is_number
 from cpm.io._options import Decimal, Options
+from cpm.io._r_objects import r_tables
 from cpm.io._record import Record
 
 COMMENT_MARKS = ("#", "!", "```")
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_R_FILES = {".rds", ".rda", ".rdata"}
 _SEPARATORS = "\t;, "  # By priority: a table with semicolons may also split evenly at its decimal commas.
 _HEAD_ROWS = 40
 _BLOCK_BYTES = 16 * 2**20  # With a thousand columns, Arrow's default of 1 MB takes three times as long.
@@ -46,6 +50,7 @@ class Source:
     encoding: str = "utf-8"
     separators: str = _SEPARATORS
     decimal: Decimal | None = None
+    header_row: int | None = None
 
     def head(self, extra_rows: int = 0, *, numeric: bool = True) -> tuple[str, list[Row]]:
         """Return the separator and the first rows that are not empty. Comments are included but not counted."""
@@ -69,7 +74,8 @@ class Source:
 
         def sort_out(row: pyarrow.csv.InvalidRow) -> str:
             text = row.text.strip().strip(separator)
-            is_footnote = row.actual_columns == 1 and " " in text
+            # A gene whose values are set apart by spaces is no footnote.
+            is_footnote = row.actual_columns == 1 and " " in text and not all(map(is_number, text.split()[1:]))
             if not text or is_footnote or text.startswith(COMMENT_MARKS):
                 notes.append(text)
                 return "skip"
@@ -110,29 +116,33 @@ class Source:
 
 
 def open_source(path: Path, options: Options, record: Record) -> Source:
-    """Open a text file, or the sheet of a workbook that holds the table."""
-    stream = partial(pa.input_stream, path, compression="gzip" if path.suffix.lower() == ".gz" else None)
-    if format_suffix(path) not in _WORKBOOKS:
+    """Open a text file, or the sheet or R object that holds the table."""
+    stream, suffix = partial(unpacked, path), format_suffix(path)
+    if suffix not in _WORKBOOKS | _R_FILES:
         return Source(stream, options.encoding, decimal=options.decimal)
-    with stream() as file, warnings.catch_warnings():
+    with stream() as file:
+        data = file.read()
+    if suffix == ".xls" and not data.startswith(_WORKBOOK_STARTS):  # Sequencing companies name text files so.
+        return Source(stream, options.encoding, decimal=options.decimal)
+    if suffix in _R_FILES:
+        texts = r_tables(data, suffix)
+        text = texts[_choose_table(texts, options.sheet, record)]
+        return Source(partial(pa.BufferReader, text), separators="\t", decimal=".", header_row=1)
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The default load_merged_cells")  # From calamine to pandas, not to us.
-        book = pd.ExcelFile(io.BytesIO(file.read()), engine="calamine")
-        if options.sheet not in (None, *book.sheet_names):
-            raise InputValueError(
-                f"there is no sheet {options.sheet!r}. Pass {assigned('sheet')} one of {listing(book.sheet_names)}."
-            )
-        names = book.sheet_names if options.sheet is None else [options.sheet]
+        book = pd.ExcelFile(io.BytesIO(data), engine="calamine")
+        names = [options.sheet] if options.sheet in book.sheet_names else book.sheet_names
         sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     texts = {
-        name: sheet.to_csv(sep="\t", header=False, index=False).replace(" 00:00:00", "")
+        name: sheet.to_csv(sep="\t", header=False, index=False).replace(" 00:00:00", "").encode()
         for name, sheet in sheets.items()
     }
-    name = _longest_table(texts)
-    record.add("sheet", [name])
+    name = _choose_table(texts, options.sheet, record)
     # Cells that the workbook holds as numbers leave no doubt about the decimal mark.
     has_floats = any(isinstance(cell, float) and cell == cell for cell in sheets[name].to_numpy().flat)
-    decimal = "." if has_floats else options.decimal
-    return Source(partial(pa.BufferReader, texts[name].encode()), separators="\t", decimal=decimal)
+    return Source(
+        partial(pa.BufferReader, texts[name]), separators="\t", decimal="." if has_floats else options.decimal
+    )
 
 
 def format_suffix(path: Path) -> str:
@@ -202,11 +212,15 @@ def _evenness(rows: list[Row], numeric: bool) -> tuple[int, int]:
     return sum(numeric and any(map(is_number, row.cells)) for row in even), len(even)
 
 
-def _longest_table(texts: dict[str, str]) -> str:
-    """Pick the sheet with far more rows of numbers than the notes or sample lists beside it."""
-    lengths = {name: len(re.findall(r"(?m)^.*\t-?\d", text)) for name, text in texts.items()}
-    longest = max(lengths.values())
-    tables = [name for name, length in lengths.items() if length >= longest / 10 and texts[name].strip()]
+def _choose_table(texts: dict[str, bytes], sheet: str | None, record: Record) -> str:
+    """Pick the table that is named, or has far more rows of numbers than the notes or sample lists beside it."""
+    if sheet not in (None, *texts):
+        raise InputValueError(f"there is no sheet {sheet!r}. Pass {assigned('sheet')} one of {listing(texts)}.")
+    tables = [name for name in texts if sheet in (None, name)]
     if len(tables) > 1:
-        raise InputValueError(f"several sheets hold a table. Pass {assigned('sheet')} one of {listing(tables)}.")
+        lengths = {name: len(re.findall(rb"(?m)^.*\t-?\d", texts[name])) for name in tables}
+        tables = [name for name in tables if lengths[name] >= max(lengths.values()) / 10 and texts[name].strip()]
+    if len(tables) > 1:
+        raise InputValueError(f"it holds several tables. Pass {assigned('sheet')} one of {listing(tables)}.")
+    record.add("sheet", filter(None, tables))
     return (tables or list(texts))[0]

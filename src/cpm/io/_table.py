@@ -14,19 +14,16 @@ from cpm._errors import InputValueError
 from cpm._inputs.genes import DATE
 from cpm._messages import listing
 from cpm._types import Floats
-from cpm.io import _vocabulary
+from cpm.io import _long, _numbers
 from cpm.io._columns import Columns, read_columns
 from cpm.io._declared import read_layout
 from cpm.io._frames import storable_names, typed
 from cpm.io._layout import Layout
 from cpm.io._measures import choose_measure, library_strand
-from cpm.io._numbers import share_of_numbers
 from cpm.io._options import Options
 from cpm.io._record import Record
 from cpm.io._source import open_source
-from cpm.io._vocabulary import plain
-
-_ROW_SUMMARIES = {"total": "sum", "sum": "sum", "mean": "mean", "average": "mean", "median": "median"}
+from cpm.io._vocabulary import DOUBLE_IDS, SAMPLE_SUMMARIES, STRANDS, SUMMARY_ROW, is_gene_label, plain
 
 
 @dataclass
@@ -41,99 +38,140 @@ class Table:
 
 
 def read_table(path: Path, options: Options, record: Record) -> Table:
-    """Read a text file or a workbook."""
+    """Read a text file, a workbook or an R object."""
     source = open_source(path, options, record)
-    separator, layout = read_layout(source, options.header_row)
+    separator, layout = read_layout(source, source.header_row or options.header_row)
     record.add("skipped_lines", (" ".join(filter(None, row.cells))[:80] for row in layout.skipped))
     columns = read_columns(source, separator, layout, options, record)
-    _keep_genes(columns, record)
-    _set_aside_summaries(columns, layout.names)
+    if keys := _long.find_keys(columns, options.transpose):
+        values, measure, (of_samples, of_genes) = _long.pivot(columns, *keys, options, record)
+        table = Table(path, values, _obs(of_samples, columns, record), _var(of_genes, columns, record), measure)
+        _drop_summary_genes(table, record)
+    elif options.transpose:
+        _drop_rows(columns, record, are_genes=False, may_be_empty=False)
+        if not layout.has_header:
+            raise InputValueError("with samples in rows, it needs a header of gene names.")
+        values = _stack(columns.floats(list(columns.numbers), record)).T
+        obs = _obs({columns.id_position: columns.ids, **columns.annotations}, columns, record)
+        table = Table(path, values, obs, _described(layout, _column_names(columns, list(columns.numbers)), record))
+        _drop_summary_genes(table, record)
+    else:
+        table = _genes_in_rows(path, columns, layout, options, record)
+    record.add("measure", filter(None, [table.measure]))
+    if not columns.samples:
+        _set_aside_summaries(table, record)
+    return table
 
-    names = {position: layout.names[position] for position in columns.values}
-    measure, samples = choose_measure(names, options.measure)
-    record.add("measure", filter(None, [measure]))
-    if options.measure is None and (strand := library_strand({names[i]: columns.values[i] for i in names})):
+
+def _genes_in_rows(path: Path, columns: Columns, layout: Layout, options: Options, record: Record) -> Table:
+    names = {position: columns.names[position] for position in columns.numbers}
+    measure, samples = choose_measure(names, options.measure, columns.samples)
+    _drop_rows(columns, record, are_genes=True, may_be_empty=layout.has_header and len(samples) > 1)
+    values = _stack(columns.floats(list(samples), record))
+    columns.check_samples(list(samples))
+    strands = {name: position for position, name in names.items() if name in STRANDS[1:] and options.measure is None}
+    if strand := library_strand(dict(zip(strands, columns.floats([*strands.values()], record), strict=True))):
         record.add(strand, [path])
-    _check_genes(columns, layout, record)
     if len(samples) > 1 and not layout.has_header:
         samples = {position: f"column_{position + 1}" for position in samples}
-    if len(samples) > 1 and (unnamed := [position + 1 for position, name in samples.items() if not name]):
+    elif len(samples) > 1:
+        _column_names(columns, list(samples))
+    var = _var({columns.id_position: columns.ids, **columns.annotations}, columns, record)
+    return Table(path, values, _described(layout, samples, record), var, measure)
+
+
+def _column_names(columns: Columns, positions: list[int]) -> dict[int, str]:
+    if unnamed := [position + 1 for position in positions if not columns.names[position]]:
         raise InputValueError(f"columns {listing(unnamed)} have values but no name. Name them in the header.")
-
-    obs = pd.DataFrame(index=list(samples)) if layout.obs is None else layout.obs.loc[list(samples)].apply(typed)
-    obs = obs.set_axis(list(samples.values())).set_axis(storable_names(obs.columns, record), axis="columns")
-    values = _stack([columns.values[position] for position in samples])
-    var = _var(columns, layout.names, record)
-    return Table(path, values.T, var, obs) if options.transpose else Table(path, values, obs, var, measure)
+    return {position: columns.names[position] for position in positions}
 
 
-def _keep_genes(columns: Columns, record: Record) -> None:
-    """Drop the rows that are not genes."""
-    genes, values = columns.genes, columns.values.values()
-    is_summary = pc.match_substring_regex(genes, _vocabulary.SUMMARY_ROW).to_numpy()
-    is_unnamed = pc.equal(genes, "").to_numpy()
-    is_empty = np.zeros(len(genes), dtype=bool)
-    if all(column.null_count for column in values):
-        is_empty = reduce(pc.and_, (column.is_null() for column in values)).to_numpy()
-    record.add("summary_rows", genes.filter(is_summary).to_pylist())
-    record.add("empty_rows", genes.filter(is_empty & ~is_unnamed & ~is_summary).to_pylist())
-    record.add("unnamed_rows", np.flatnonzero(is_unnamed & ~is_empty) + 1)
+def _drop_rows(columns: Columns, record: Record, *, are_genes: bool, may_be_empty: bool) -> None:
+    """Drop blank rows, and those that are not genes. Where one value is all that a row lacks, it is missing."""
+    ids, numbers = columns.ids, columns.numbers.values()
+    is_summary = pc.match_substring_regex(ids, SUMMARY_ROW).to_numpy() & are_genes
+    is_unnamed = pc.equal(ids, "").to_numpy()
+    is_empty = np.zeros(len(ids), dtype=bool)
+    if all(column.null_count for column in numbers):
+        is_empty = reduce(pc.and_, (column.is_null() for column in numbers)).to_numpy() & (is_unnamed | may_be_empty)
+    if len(unnamed := np.flatnonzero(is_unnamed & ~is_empty) + 1) and not are_genes:
+        raise InputValueError(f"rows {listing(unnamed)} of the table have values but no sample name. Name them.")
+    record.add("summary_rows", ids.filter(is_summary).to_pylist())
+    record.add("empty_rows", ids.filter(is_empty & ~is_unnamed & ~is_summary).to_pylist())
+    record.add("unnamed_rows", unnamed)
     keep = ~(is_summary | is_unnamed | is_empty)
     if not keep.any():
         raise InputValueError("it has only summary rows and no genes. Export or download it again.")
     if not keep.all():
         mask = pa.array(keep)
-        columns.genes = genes.filter(mask)
-        for group in (columns.annotations, columns.values):
+        columns.ids = ids.filter(mask)
+        for group in (columns.annotations, columns.numbers):
             group.update({position: column.filter(mask) for position, column in group.items()})
 
 
-def _set_aside_summaries(columns: Columns, names: list[str]) -> None:
-    """Move a column such as Total to the annotations if it is the total of the others, and not, say, total blood."""
-    suspects = [position for position in columns.values if plain(names[position]) in _ROW_SUMMARIES]
-    if not suspects or len(columns.values) < len(suspects) + 2:
+def _drop_summary_genes(table: Table, record: Record) -> None:
+    is_summary = pc.match_substring_regex(pa.array(table.var.index), SUMMARY_ROW).to_pandas().to_numpy()
+    if is_summary.any():
+        record.add("summary_rows", table.var.index[is_summary])
+        table.values, table.var = table.values[:, ~is_summary], table.var[~is_summary].copy()
+
+
+def _set_aside_summaries(table: Table, record: Record) -> None:
+    """Move a sample such as Total to the annotations if it is the total of the others, and not, say, total blood."""
+    suspects = {row: name for row, name in enumerate(table.obs.index) if plain(name) in SAMPLE_SUMMARIES}
+    if not suspects or len(table.obs) < len(suspects) + 2:
         return
-    samples = _stack([column for position, column in columns.values.items() if position not in suspects])
-    for position in suspects:
-        expected = pd.DataFrame(samples).agg(_ROW_SUMMARIES[plain(names[position])])
-        if np.allclose(columns.values[position].to_numpy(), expected, rtol=0.01, atol=0.5, equal_nan=True):
-            columns.annotations[position] = columns.values.pop(position).cast(pa.string()).fill_null("")
+    others, keep = pd.DataFrame(np.delete(table.values, list(suspects), axis=0)), np.ones(len(table.obs), bool)
+    for row, name in suspects.items():
+        own, expected = table.values[row], others.agg(SAMPLE_SUMMARIES[plain(name)])
+        if np.allclose(own, expected, rtol=0.01, atol=0.05 if (own % 1).any() else 0.5, equal_nan=True):
+            record.add("annotation_columns", [stored := storable_names([name], record)[0]])
+            table.var[stored], keep[row] = own.copy(), False
+    table.values, table.obs = table.values[keep], table.obs[keep].copy()
 
 
-def _check_genes(columns: Columns, layout: Layout, record: Record) -> None:
-    genes = columns.genes
-    is_transcript = pc.match_substring_regex(genes[:1000], _vocabulary.TRANSCRIPT)
-    if pc.mean(is_transcript).as_py() > 0.5 or plain(layout.names[columns.gene_position]) == "transcriptid":
-        raise InputValueError(
-            f"its rows are transcripts (such as {genes[0].as_py()[:30]!r}), not genes. Sum them to genes with "
-            "pytximport, or read the gene-level file (quant.genes.sf, *.genes.results)."
-        )
-    has_sample_column = any(plain(name) in ("sample", "sampleid", "samplename") for name in layout.names)
-    if has_sample_column and columns.annotations and 2 * len(genes.unique()) <= len(genes):
-        raise InputValueError(
-            "it has a row for each gene and sample. Pivot it to genes in rows and samples in columns."
-        )
+def _described(layout: Layout, names: dict[int, str], record: Record) -> pd.DataFrame:
+    """Return what a declared format says of some columns."""
+    frame = (
+        pd.DataFrame(index=list(names)) if layout.obs is None else layout.obs.loc[list(names)].apply(typed, mark=".")
+    )
+    return frame.set_axis(list(names.values())).set_axis(storable_names(frame.columns, record), axis="columns")
+
+
+def _obs(cells: dict[int, pa.ChunkedArray], columns: Columns, record: Record) -> pd.DataFrame:
+    """Make a table of samples, whose names are in the first of `cells`."""
+    (_, samples), *others = cells.items()
+    stored = storable_names([columns.names[position] for position, _ in others], record)
+    traits = {
+        name: typed(own.to_pandas().rename(name), columns.mark) for name, (_, own) in zip(stored, others, strict=True)
+    }
+    return pd.DataFrame(traits, index=range(len(samples))).set_axis(samples.to_pylist())
+
+
+def _var(cells: dict[int, pa.ChunkedArray], columns: Columns, record: Record) -> pd.DataFrame:
+    """Make a table of genes, whose names are in the first of `cells`."""
+    (key, genes), *others = cells.items()
+    stored = storable_names([columns.names[position] for position, _ in others], record)
+    record.add("annotation_columns", stored)
+    var = {}
+    for name, (_, own) in zip(stored, others, strict=True):
+        own = pc.utf8_trim_whitespace(pc.replace_substring(own, "\0", ""))
+        # Identifiers stay text, so that they match the reference's.
+        is_quantity = not is_gene_label(name) and _numbers.share(own, _numbers.NUMBER) == 1
+        var[name] = typed(own.to_pandas(), columns.mark or ".") if is_quantity else own.to_pandas()
+    for pattern in DOUBLE_IDS:
+        if pc.all(pc.match_substring_regex(genes[:100], pattern)).as_py():
+            parts = pc.extract_regex(genes, pattern)
+            var |= {part.name: pc.struct_field(parts, part.name).fill_null("").to_pandas() for part in parts.type}
     record.add("date_genes", genes.filter(pc.match_substring_regex(genes, DATE)).to_pylist())
     # Saved as values, the dates become five-digit day numbers, which stand out unless the genes are Entrez IDs.
     numbers = genes.filter(pc.utf8_is_digit(genes))
     if 100 * len(numbers) < len(genes):
         record.add("date_genes", numbers.filter(pc.match_substring_regex(numbers, r"^[34]\d{4}$")).to_pylist())
-
-
-def _var(columns: Columns, names: list[str], record: Record) -> pd.DataFrame:
-    stored = storable_names([names[position] for position in columns.annotations], record)
-    record.add("annotation_columns", stored)
-    var = {}
-    for name, cells in zip(stored, columns.annotations.values(), strict=True):
-        cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, "\0", ""))
-        # Identifiers stay text, so that they match the reference's.
-        is_quantity = not _vocabulary.is_gene_label(name) and share_of_numbers(cells) == 1
-        var[name] = typed(cells.to_pandas()) if is_quantity else cells.to_pandas()
-    for pattern in _vocabulary.DOUBLE_IDS:
-        if pc.all(pc.match_substring_regex(columns.genes[:100], pattern)).as_py():
-            parts = pc.extract_regex(columns.genes, pattern)
-            var |= {part.name: pc.struct_field(parts, part.name).fill_null("").to_pandas() for part in parts.type}
-    return pd.DataFrame(var, index=range(len(columns.genes))).set_axis(pd.Index(columns.genes.to_pandas()))
+    # Only their heading tells whether numbers are genes or probes.
+    heading = columns.names[key] if 2 * len(numbers) > len(genes) else ""
+    label = storable_names([*var, heading], Record())[-1] if heading else None
+    return pd.DataFrame(var, index=range(len(genes))).set_axis(pd.Index(genes.to_pandas()).rename(label))
 
 
 def _stack(columns: list[pa.ChunkedArray]) -> Floats:
