@@ -1,8 +1,11 @@
 """References on disk, maps too large to write, threads and clusters."""
 
 import os
-import signal
+import threading
 import tracemalloc
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
 import anndata
 import dask.array
@@ -11,11 +14,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
+from scipy import sparse
 
 import cpm
-from cpm import _limits
+from cpm import _limits, _parallel
 from cpm._inputs import blocks
 from cpm._inputs.disk import open_reference
+from cpm._parallel import Workers
 from tissue import Tissue, fitted
 
 TISSUE = Tissue()
@@ -72,17 +77,69 @@ def test_evaluate_keeps_every_block_that_it_reads_from_disk(stored):
     pd.testing.assert_frame_equal(on_disk, cpm.tl.evaluate(CELLS, **options))
 
 
-def test_a_reference_on_disk_is_never_loaded_whole(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("layout", "opener"),
+    [("csr", open_reference), ("csc", lambda path: anndata.read_h5ad(path, backed="r"))],
+)
+def test_a_reference_on_disk_is_never_loaded_whole(layout, opener, tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_VALUES", 50_000)
     cells = Tissue(1).reference(12_000)
+    cells.X = cells.X.asformat(layout)
     cells.write_h5ad(tmp_path / "cells.h5ad")
-    adata = open_reference(tmp_path / "cells.h5ad")
+    adata = opener(tmp_path / "cells.h5ad")
     cpm.tl.summarize(CELLS, use_rep="state")
     tracemalloc.start()
     cpm.tl.summarize(adata, use_rep="state", n_jobs=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (cells.X.data.nbytes + cells.X.indices.nbytes) / 4
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_rows_of_a_matrix_stored_by_columns(lazy, tmp_path):
+    values = np.random.default_rng(0).poisson(0.05, (90, 2100)).astype(np.float32)
+    values[:, :3] = values[:, -3:] = 0
+    anndata.AnnData(sparse.csc_matrix(values)).write_zarr(tmp_path / "cells.zarr")
+    matrix = blocks.by_rows((anndata.experimental.read_lazy if lazy else open_reference)(tmp_path / "cells.zarr").X)
+    parts = [blocks.load_sparse(blocks.point_at(matrix, rows)) for rows in blocks.row_blocks(matrix)]
+    assert len(parts) > 2
+    np.testing.assert_array_equal(sparse.vstack(parts).toarray(), values)
+    np.testing.assert_array_equal(matrix[np.arange(1, 90, 7)].toarray(), values[1::7])
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_a_result_on_a_lazy_reference_is_saved_as_the_manual_says(suffix, stored, expected, tmp_path):
+    adata = anndata.experimental.read_lazy(stored / f"cells.{suffix}")
+    assert_same_map(adata, expected)
+    anndata.AnnData(obs=adata.obs, obsm=adata.obsm, uns=adata.uns).to_memory().write_h5ad(tmp_path / "result.h5ad")
+    saved = anndata.read_h5ad(tmp_path / "result.h5ad")
+    pd.testing.assert_frame_equal(cpm.get.fractions(saved, groupby="type"), cpm.get.fractions(adata, groupby="type"))
+
+
+def test_every_core_is_used_where_blas_cannot_be_asked(monkeypatch):
+    monkeypatch.setattr(_parallel, "_blas", lambda: SimpleNamespace(info=list))
+    monkeypatch.setattr(os, "cpu_count", lambda: 12)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert Workers.available(None).n_threads == 12
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert Workers.available(None).n_threads == 3
+
+
+def test_each_thread_limits_a_blas_whose_limit_is_per_thread(monkeypatch):
+    own = threading.local()
+    monkeypatch.setattr(
+        _parallel, "_blas", lambda: SimpleNamespace(limit=lambda limits: nullcontext(setattr(own, "n", limits)))
+    )
+    assert list(Workers(3).map(lambda _: getattr(own, "n", 8), range(6), description="")) == [1] * 6
+
+
+def test_a_call_within_a_task_of_a_threaded_cluster(stored, expected):
+    def task(kind):
+        assert_same_map(OPENERS[kind](stored), expected, n_jobs=2)
+        return kind
+
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        assert [client.submit(task, kind).result(timeout=60) for kind in ("backed", "dask")] == ["backed", "dask"]
 
 
 def die_once(marker):
@@ -95,12 +152,12 @@ def die_once(marker):
             self.started += finish == "executing"
             if self.started == 3 and not marker.exists():
                 marker.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(1)
 
     return DieOnce()
 
 
-def test_a_cluster_gives_the_same_map_even_when_a_worker_dies(stored, expected, tmp_path):
+def test_a_cluster_gives_the_same_map_even_when_a_worker_dies(stored, expected, tmp_path, monkeypatch):
     options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         for kind, method in [*((kind, "density") for kind in OPENERS), ("backed", "svr")]:
@@ -112,6 +169,17 @@ def test_a_cluster_gives_the_same_map_even_when_a_worker_dies(stored, expected, 
         assert_same_map(persisted, expected)
         persisted.obsm["state"] = dask.array.from_array(CELLS.obs[["state"]].to_numpy()).rechunk(100).persist()
         assert_same_map(persisted, expected)
+
+        CELLS.write_h5ad(tmp_path / "locked.h5ad")
+        assert_same_map(anndata.read_h5ad(tmp_path / "locked.h5ad", backed="r+"), expected)
+
+        # The workers have started in another folder.
+        monkeypatch.chdir(stored)
+        assert_same_map(open_reference("cells.zarr"), expected)
+        with pytest.raises(cpm.InputValueError, match=r"worker cannot see cells\.zarr"):
+            assert_same_map(anndata.experimental.read_lazy("cells.zarr"), expected)
+        with pytest.raises(cpm.InputValueError, match=r"worker cannot see cells\.zarr"):
+            assert_same_map(with_dask_matrix(Path()), expected)
 
         client.register_plugin(die_once(tmp_path / "died"))
         assert_same_map(OPENERS["backed"](stored), expected)

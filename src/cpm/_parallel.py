@@ -1,7 +1,9 @@
 """Run independent tasks on threads or on a Dask cluster, with progress."""
 
+import os
 import pickle
 import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +19,7 @@ from threadpoolctl import ThreadpoolController
 from cpm._checks import check_count
 
 T = TypeVar("T")
+_this_thread = threading.local()
 
 
 @cache
@@ -27,6 +30,31 @@ def _blas() -> ThreadpoolController:
 def single_threaded_blas() -> AbstractContextManager[Any]:
     """Keep BLAS on one thread, so that it neither competes with our threads nor changes the order of sums."""
     return _blas().limit(limits=1)
+
+
+def in_task() -> bool:
+    """Whether a Dask worker runs this code, itself or through one of our threads."""
+    try:
+        sys.modules["distributed"].get_worker()
+    except (KeyError, ValueError):
+        return getattr(_this_thread, "in_task", False)
+    return True
+
+
+def active_client() -> Any:
+    """Return the Dask client to use, if any. A task has none: it would wait for the very threads that it occupies."""
+    try:
+        return None if in_task() else sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def _default_threads() -> int:
+    if libraries := _blas().info():
+        return max(library["num_threads"] for library in libraries)
+    # Apple's Accelerate cannot be asked.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return (int(limit) if limit.isdecimal() else 0) or os.cpu_count() or 1
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
@@ -49,12 +77,9 @@ class Workers:
     def available(cls, n_jobs: int | None) -> "Workers":
         """Take the active Dask client, if any, and `n_jobs` threads (None or -1: as many as BLAS may use)."""
         if n_jobs is None or n_jobs == -1:
-            n_jobs = max((library["num_threads"] for library in _blas().info()), default=1)
+            n_jobs = _default_threads()
         check_count("n_jobs", n_jobs, 1)
-        try:
-            return cls(n_jobs, sys.modules["distributed"].default_client())
-        except (KeyError, ValueError):
-            return cls(n_jobs)
+        return cls(n_jobs, active_client())
 
     def map(self, task: Callable[..., T], items: Sequence[Any], *shared: Any, description: str) -> Iterator[T]:
         """Yield `task(item, *shared)` in the order of `items`, holding only a few results at a time."""
@@ -65,7 +90,7 @@ class Workers:
             elif self.n_threads == 1 or len(items) == 1:
                 results = (task(item, *shared) for item in items)
             else:
-                pool = stack.enter_context(ThreadPoolExecutor(self.n_threads))
+                pool = stack.enter_context(ThreadPoolExecutor(self.n_threads, "cpm", _start_thread, (in_task(),)))
                 results = _in_order((pool.submit(task, item, *shared) for item in items), self.n_threads + 1)
             yield from progress(results, description, len(items))
 
@@ -79,6 +104,11 @@ class Workers:
         # `delayed` computes the Dask arrays within an item first, wherever their chunks are.
         futures = (self.client.compute(delayed(_run_remotely)(task, item, common)) for item in items)
         return _in_order(futures, 2 * max(1, sum(self.client.nthreads().values())))
+
+
+def _start_thread(within_task: bool) -> None:
+    _this_thread.in_task = within_task
+    single_threaded_blas()  # MKL and OpenMP keep a limit for each thread.
 
 
 def _run_remotely(task: Callable[..., T], item: Any, shared: tuple[Any, ...]) -> T:

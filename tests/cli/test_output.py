@@ -1,6 +1,7 @@
 """Output is whole or absent, and replaces only earlier output."""
 
 import signal
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,25 @@ def test_a_failed_swap_puts_the_earlier_folder_back(folder, monkeypatch):
     assert contents(folder) == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege on Windows")
+def test_a_link_to_an_input_is_never_replaced(run, folder):
+    (folder / "link").symlink_to("bulk.csv")
+    assert "overlaps the input" in run(f"{LINE} -o link")[2][0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_private_output_stays_private(run, folder):
+    summarize = "summarize cells.h5ad --use-rep time -o summary.h5ad"
+    write_folder("out", "earlier")
+    run(summarize)
+    modes = {"out": 0o700, "out/fractions.csv": 0o640, "summary.h5ad": 0o600}
+    for name, mode in modes.items():
+        (folder / name).chmod(mode)
+    write_folder("out", "later")
+    assert run(summarize)[0] == 0
+    assert {name: stat.S_IMODE((folder / name).stat().st_mode) for name in modes} == modes
+
+
 def test_earlier_output_is_replaced_whole(folder):
     write_folder("results/out", "earlier", "stale.csv")
     write_folder("results/out", "later")
@@ -99,8 +119,9 @@ def test_added_or_changed_files_are_never_replaced(run, folder, name):
     [
         (f"{LINE} -o .", "overlaps the input"),
         (f"{LINE} -o bulk.csv", "overlaps the input"),
-        (f"{LINE} -o link", "overlaps the input"),
         (f"{LINE} --metadata out/fractions.csv", "overlaps the input"),
+        (f"{LINE} --gene-map out/fractions.csv", "overlaps the input"),
+        (f"{LINE} --cell-metadata out/fractions.csv", "overlaps the input"),
         (f"{LINE} -o samples.csv", "is a file"),
         (f"{LINE} -o samples.csv/out", "Cannot write in"),
         ("summarize cells.h5ad --use-rep time -o cells.h5ad", "overlaps the input"),
@@ -112,7 +133,6 @@ def test_inputs_and_other_files_are_never_replaced(run, folder, data, line, mess
     write_folder("out", "earlier")
     data[0].write_h5ad("other.h5ad")
     (folder / "photo.png").write_bytes(b"mine")
-    (folder / "link").symlink_to("bulk.csv")
     before = contents(folder)
     status, _, errors = run(line)
     assert status == 1

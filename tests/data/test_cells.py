@@ -91,6 +91,37 @@ def test_forms_of_the_state_space(method):
     assert_same_map(fit(method, use_rep="time"), fit(method, adata, use_rep="first"))
 
 
+def test_a_list_of_columns_is_a_state_space(method):
+    adata = cells()
+    adata.obs[["first", "second"]] = adata.obsm["X_state"]
+    summary = cpm.tl.summarize(adata, use_rep=["first", "second"], groupby="cell_type", method=method)
+    for reference in (summary, adata):
+        assert_same_map(fit(method, reference, use_rep=("first", "second")))
+    np.testing.assert_allclose(cpm.tl.extrapolate(adata, adata), adata.obsm["cpm"], rtol=1e-3, atol=1e-6)
+
+
+def test_the_default_space_is_the_pca(method):
+    adata = cells()
+    adata.obsm["X_pca"] = adata.obsm.pop("X_state")
+    assert_same_map(fit(method, adata, use_rep=None))
+
+
+@pytest.mark.parametrize(("key", "use_rep"), [("X_state", None), ("X_pca", [])])
+def test_types_alone(key, use_rep):
+    adata = cells()
+    adata.obsm = {key: adata.obsm["X_state"]}
+    fit("density", adata, use_rep=use_rep)
+    np.testing.assert_allclose(cpm.get.fractions(adata), FRACTIONS, atol=0.06)
+    np.testing.assert_allclose(adata.obsm["cpm"].groupby(adata.obs["cell_type"], observed=True).std(), 0, atol=1e-7)
+
+
+def test_mean_profiles_are_a_reference():
+    means = cells().to_df().groupby(cells().obs["cell_type"].astype(str)).mean()
+    adata = ad.AnnData(means, obs=pd.DataFrame({"cell_type": means.index}, means.index))
+    fit("density", adata, use_rep=None, scale="linear")
+    np.testing.assert_allclose(cpm.get.fractions(adata), FRACTIONS, atol=0.06)
+
+
 def test_another_tissue_fits_poorly(method):
     samples = bulk()
     samples.X[5] = np.random.default_rng(0).permutation(samples.X[5])
@@ -145,7 +176,9 @@ def test_integer_names_are_names_and_not_positions(control):
         ({"control": [True, False]}, ValueError, "2 entries"),
         ({"control": [1, 1, 0, 0, 0, 0]}, TypeError, "astype"),
         ({"use_rep": "X_stat"}, KeyError, "'X_state'"),
-        ({"use_rep": None}, TypeError, "use_rep is required"),
+        ({"use_rep": None, "groupby": None}, TypeError, "nothing to estimate"),
+        ({"use_rep": ["time", "tme"]}, KeyError, "'tme' is not in adata.obs"),
+        ({"use_rep": np.zeros((120, 2))}, TypeError, "takes names"),
         ({"use_rep": "cell_type"}, TypeError, "must hold numbers"),
         ({"groupby": "celltype"}, KeyError, "'cell_type'"),
         ({"layer": "counts"}, KeyError, "adata.layers"),

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import cpm
+from cpm._inputs.genes import match_genes
 from cpm._results.observed import observed_values
 from cpm._results.storage import read_result
 from data.study import ENSEMBL, N_GENES, SYMBOLS, WHERE, assert_refused, assert_same_map, bulk, cells, fit, renamed
@@ -36,6 +37,7 @@ def split(adata, column, name):
     [
         (ENSEMBL, {"feature_name": pd.Categorical(SYMBOLS)}, SYMBOLS, {}, ("feature_name", "var_names")),
         (SYMBOLS, {"gene_ids": ENSEMBL}, [f"{name}.12" for name in ENSEMBL], {}, ("gene_ids", "var_names")),
+        (SYMBOLS, {"gene_ids": ENSEMBL}, [f"{name}.5_2" for name in ENSEMBL], {}, ("gene_ids", "var_names")),
         (SYMBOLS, {}, ENSEMBL, {"Description": SYMBOLS}, ("var_names", "Description")),
         (ROWS, {"feature_id": ENSEMBL, "feature_name": SYMBOLS}, ENSEMBL, {}, ("feature_id", "var_names")),
         (ROWS, {"name": SYMBOLS}, ROWS, {"symbol": SYMBOLS}, ("name", "symbol")),
@@ -75,6 +77,36 @@ def test_dots_in_symbols_and_case_that_tells_genes_apart(method):
     names = ["RP24-68G17.4", "RP24-68G17.5", "dl", "Dl", "ENSA.1", "ENSA.2", *SYMBOLS[6:]]
     adata = fit(method, renamed(cells(), names), renamed(bulk(), names)[:, ::-1].copy())
     assert sorted(adata.uns["cpm"]["genes"].index) == sorted(names)
+
+
+@pytest.mark.parametrize("mangled_side", [0, 1])
+def test_names_that_r_has_made(method, mangled_side):
+    sides = [
+        ["HLA-DRA", "7SK", "Gt(ROSA)26Sor", "NKX2-1", "NKX2.1"],
+        ["HLA.DRA", "X7SK", "Gt.ROSA.26Sor", "NKX2-1", "NKX2.1"],
+    ]
+    ours, theirs = ([*names, *SYMBOLS[5:]] for names in (sides if mangled_side else sides[::-1]))
+    adata = fit(method, renamed(cells(), ours), renamed(bulk(), theirs))
+    assert [record(adata)[name] for name in ("n_shared", "n_tidied", "n_other_case")] == [N_GENES, 3, 0]
+    observed = observed_values(read_result(adata, "cpm"), renamed(bulk(), theirs), np.arange(6))
+    np.testing.assert_array_equal(observed, renamed(bulk(), ours)[:, adata.uns["cpm"]["genes"].index].X)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_numbers_match_only_numbers_of_their_kind(seed):
+    rng = np.random.default_rng(seed)
+    # As dense as real Entrez IDs: most of the low numbers are in use, and few of the high ones.
+    entrez = np.flatnonzero(rng.random(150_000) < np.exp(-np.arange(150_000) / 20_000) * 0.8 + 0.02)
+    reference = pd.DataFrame({"entrez": rng.choice(entrez, 9000, replace=False)}).rename(index="G{}".format)
+
+    def match(numbers):
+        return match_genes(reference, pd.DataFrame(index=numbers.astype(str)))
+
+    for genes in (entrez, rng.choice(entrez, 700, replace=False)):
+        assert len(match(genes).table) == reference["entrez"].isin(genes).sum()
+    for probes in (np.arange(12, 45_000), np.flatnonzero(rng.random(45_000) < 0.7)):
+        with pytest.raises(cpm.InputValueError, match="gene_map="):
+            match(probes)
 
 
 def test_mouse_against_human_warns(method):

@@ -38,7 +38,7 @@ def inputs(adata):
     return adata.uns["cpm"]["inputs"]
 
 
-@pytest.mark.parametrize("sizes", ["counts", "total_counts", "n_counts", "nCount_RNA"])
+@pytest.mark.parametrize("sizes", ["counts", "total_counts", "n_counts", "nCount_RNA", "sum", "nUMI"])
 @pytest.mark.parametrize(("total", "log"), [(None, True), (1e6, False), (1, True)])
 def test_sizes_from_each_source(method, sizes, total, log):
     adata = fit(method, prepared(sizes, total, log=log), scale="log1p" if total == 1 else "auto")
@@ -121,6 +121,71 @@ def test_totals_computed_after_normalising_are_not_sizes(log, genes):
     adata = prepared("n_counts", log=log)
     adata.obs["total_counts"] = np.ravel(adata.X.sum(axis=1))
     assert_same_map(fit("density", adata[:, genes].copy()), fit("density", cells()[:, genes].copy()))
+
+
+@pytest.mark.parametrize("genes", [slice(None), SOME_GENES])
+def test_counts_in_raw_give_the_sizes(method, genes):
+    adata = prepared(None)
+    adata.raw = cells()
+    adata = fit(method, adata[:, genes].copy())
+    assert_same_map(adata, fit(method, cells()[:, genes].copy()))
+    assert inputs(adata)["cell_sizes"] == "raw.X"
+
+
+def test_counts_in_x_give_the_sizes_of_a_layer_and_of_raw(method):
+    adata = cells()
+    adata.layers["logcounts"] = np.log2(1 + normalised(adata.X, 500))
+    adata.raw = prepared(None)
+    assert_same_map(fit(method, adata, layer="logcounts"))
+    assert_same_map(fit(method, adata, use_raw=True))
+
+
+def test_scrans_size_factors_are_undone(method):
+    adata = cells()
+    adata.obs["sizeFactor"] = adata.X.mean(axis=1) * np.repeat([0.5, 1, 2], 40)
+    adata.X = np.log2(1 + adata.X / adata.obs[["sizeFactor"]].to_numpy(np.float32))
+    assert_same_map(fit(method, adata, scale="log2p1"))
+
+
+def test_a_column_called_sum_must_follow_the_counts():
+    adata = prepared(None)
+    adata.obs["sum"] = np.random.default_rng(0).integers(2000, 9000, 120)
+    assert inputs(fit("density", adata))["cell_sizes"] == "assumed equal"
+
+
+@pytest.mark.parametrize("has_own_total", [False, True])
+@pytest.mark.parametrize("where", ["X", "logged", "layer"])
+def test_counts_corrected_to_one_depth_are_not_sizes(where, has_own_total):
+    adata = cells()
+    adata.obs["nCount_RNA"] = adata.X.sum(axis=1)
+    assert inputs(fit("density", adata))["cell_sizes"] == "row totals"
+    adata.X = np.rint(normalised(adata.X, 6000))
+    if has_own_total:
+        adata.obs["nCount_SCT"] = adata.X.sum(axis=1)
+    if where == "layer":
+        adata.layers["counts"], adata.X = adata.X, normalised(adata.X)
+    if where == "logged":
+        sc.pp.log1p(adata)
+    np.testing.assert_allclose(cpm.get.fractions(fit("density", adata)), cpm.get.fractions(fit("density")), atol=0.01)
+    assert inputs(adata)["cell_sizes"] == "obs['nCount_RNA']"
+
+
+@pytest.mark.parametrize(("convert", "declared"), [(np.array, "auto"), (np.array, "linear"), (np.log1p, "log1p")])
+def test_small_negative_values_of_a_bulk_are_clipped(method, convert, declared, caplog):
+    zeroed = bulk()
+    zeroed.X[1:, :4] = 0
+    corrected = changed(zeroed.copy(), convert)
+    corrected.X[1:, :4] = -0.7
+    adata = fit(method, samples=corrected, bulk_scale=declared)
+    assert_same_map(adata, fit(method, samples=zeroed))
+    assert (inputs(adata)["n_clipped"], corrected.X.min()) == (20, np.float32(-0.7))
+    assert "Clipped 20 negative values" in caplog.text
+
+
+@pytest.mark.parametrize("declared", ["auto", "linear", "log2"])
+def test_a_centred_bulk_is_refused_with_its_cause(declared):
+    centred = changed(bulk(), lambda counts: counts - counts.mean(axis=0))
+    assert_refused(ValueError, "before centring", "density", samples=centred, bulk_scale=declared)
 
 
 def test_partial_counts_are_not_sizes():

@@ -112,6 +112,33 @@ def test_positions_of_another_fit_are_refused(method):
         cpm.get.abundance(ad.concat(halves, uns_merge="first"))
 
 
+@pytest.mark.parametrize("uns_merge", ["first", "same"])
+def test_the_same_cells_from_fits_of_other_samples_are_refused(method, uns_merge):
+    others = bulk()
+    others.X = others.X[::-1].copy()
+    joined = ad.concat([fit(method)[:50], fit(method, samples=others)[50:]], uns_merge=uns_merge)
+    with pytest.raises(cpm.InputError, match=r"not fitted on these cells|no cpm result"):
+        cpm.get.abundance(joined)
+
+
+def test_a_summary_refuses_types_or_positions_that_were_changed(method):
+    summary = cpm.tl.summarize(cells(), method=method, **WHERE)
+    assert_same_map(fit(method, summary[::-1].copy())[::-1])
+    relabelled, moved = summary.copy(), summary.copy()
+    relabelled.obs.loc["c0", "cell_type"] = "T"
+    moved.obsm["X_state"][7] += 0.1
+    assert_refused(ValueError, "groupby='cell_type' have changed", method, relabelled)
+    assert_refused(ValueError, "use_rep='X_state' have changed", method, moved)
+
+
+@pytest.mark.parametrize("column", ["_index", "gene/symbol"])
+def test_a_summary_keeps_names_from_a_column_that_cannot_be_saved(method, column, tmp_path):
+    adata = cells()
+    adata.raw = ad.AnnData(adata.X, var=pd.DataFrame({column: adata.var_names}, map(str, range(adata.n_vars))))
+    for loaded in reloaded(cpm.tl.summarize(adata, method=method, use_raw=True, **WHERE), tmp_path, "h5ad"):
+        assert_same_map(fit(method, loaded))
+
+
 def test_parts_of_one_fit_can_be_joined_again(method):
     adata = fit(method)
     assert_same_map(ad.concat([adata[:50], adata[50:]], uns_merge="first"))

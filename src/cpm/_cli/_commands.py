@@ -17,12 +17,16 @@ from cpm._cli._output import check_folder, not_ours, replacing, write_manifest
 from cpm._cli._tables import tables, write_table
 from cpm._errors import InputValueError
 from cpm._inputs.disk import open_reference
-from cpm._inputs.lookup import coordinates
+from cpm._inputs.lookup import NO_STATES, coordinates, space_name
 from cpm._messages import assigned, listing
 from cpm._results import storage
 from cpm._stats.bins import make_bins
+from cpm.io._metadata import join_metadata
+from cpm.io._options import Options
+from cpm.io._record import Record
 
 _WRITER = "cpm_command"
+_FILE_OPTIONS = ("metadata", "cell_metadata", "gene_map")
 _DEMO_TITLE = "Written by cpm demo"
 
 
@@ -32,15 +36,16 @@ def deconvolve(options: dict[str, Any]) -> list[str]:
     reference, bulk_files, output = (options.pop(name) for name in ("reference", "bulk", "output"))
     reading, binning = _take(options, READING), _take(options, ("along", "n_bins", "spacing"))
     basis, key = options.pop("basis", None), options.get("key_added", "cpm")
-    inputs = [reference, *bulk_files, *_take(dict(reading), ["metadata"]).values()]
+    inputs = [reference, *bulk_files, *_take(dict(given), _FILE_OPTIONS).values()]
     with replacing(output, inputs, check_folder) as folder:
-        adata = open_reference(reference)
+        adata = _open_cells(reference, options.pop("cell_metadata", None), reading)
         _check_reporting(adata, binning, basis, options.get("use_rep"))
         bulk = cpm.read_bulk(bulk_files, **reading)
         cpm.tl.deconvolve(adata, bulk, **_for_python(options, adata, bulk))
 
         result = storage.read_result(adata, key)
-        can_bin = "along" in binning or result.cells.positions.shape[1] <= 2
+        has_states = result.params["use_rep"] != NO_STATES
+        can_bin = "along" in binning or (has_states and result.cells.positions.shape[1] <= 2)
         folder.mkdir()
         for name, table in tables(adata, result, key, binning if can_bin else None).items():
             write_table(table, folder / name)
@@ -59,7 +64,7 @@ def deconvolve(options: dict[str, Any]) -> list[str]:
         *([f"Fit: median r {fit.median():.2f}, lowest {fit.min():.2f} ({fit.idxmin()})."] if len(fit) else []),
         *(
             []
-            if can_bin
+            if can_bin or not has_states
             else ["No bins: the state space has more than two dimensions. Name a trajectory with --along."]
         ),
         f"Wrote {', '.join(written)} in {output}.",
@@ -71,8 +76,8 @@ def summarize(options: dict[str, Any]) -> list[str]:
     reference, output = options.pop("reference"), options.pop("output")
     if output.suffix.lower() != ".h5ad":
         raise InputValueError(f"The summary is an h5ad file. End its name in .h5ad, unlike {str(output)!r}.")
-    with replacing(output, [reference], _check_summary) as path:
-        adata = open_reference(reference)
+    with replacing(output, [reference, *_take(dict(options), _FILE_OPTIONS).values()], _check_summary) as path:
+        adata = _open_cells(reference, options.pop("cell_metadata", None), {})
         summary = cpm.tl.summarize(adata, **_with_cell_sizes(options, adata))
         summary.uns[_WRITER] = "summarize"
         _write_h5ad(summary, path)
@@ -116,6 +121,15 @@ def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
+def _open_cells(reference: Path, metadata: Path | None, reading: dict[str, Any]) -> ad.AnnData:
+    adata = open_reference(reference)
+    if metadata is not None:
+        options, record = Options(**_take(dict(reading), ("decimal", "encoding"))), Record()
+        adata.obs = join_metadata(pd.DataFrame(adata.obs), metadata.expanduser(), options, record, "cell")
+        record.report()
+    return adata
+
+
 def _check_reporting(adata: ad.AnnData, binning: dict[str, Any], basis: str | None, use_rep: str | None) -> None:
     """Refuse now what would otherwise fail only after the fit."""
     if basis is not None and coordinates(adata, basis).shape[1] < 2:
@@ -123,7 +137,7 @@ def _check_reporting(adata: ad.AnnData, binning: dict[str, Any], basis: str | No
             f"{assigned('basis', basis)} has one dimension. Name an embedding, or pass it to {assigned('along')}."
         )
     if binning:
-        along = binning.get("along", use_rep)
+        along = binning.get("along", None if use_rep is None else space_name(use_rep))
         positions = np.zeros((1, 1)) if along is None else coordinates(adata, along)
         make_bins(positions, **{"n_bins": 1, **_take(dict(binning), ["n_bins"])})
 

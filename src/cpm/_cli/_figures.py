@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 
 from cpm import pl
 from cpm._errors import InputValueError
-from cpm._inputs.lookup import coordinates
+from cpm._inputs.lookup import NO_STATES, coordinates
 from cpm._messages import warn
 from cpm._results.result import Result
 from cpm.pl._colors import group_colors
@@ -25,7 +25,7 @@ def write_overview(
     folder: Path, adata: AnnData, result: Result, key: str, basis: str | None, binning: dict[str, Any]
 ) -> None:
     """Save each standard figure that this result supports."""
-    n_dimensions = result.cells.positions.shape[1]
+    n_dimensions = 0 if result.params["use_rep"] == NO_STATES else result.cells.positions.shape[1]
     plots: dict[str, Callable[..., Any]] = {}
     if result.has_fractions:
         plots["composition.png"] = pl.composition

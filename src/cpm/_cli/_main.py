@@ -64,6 +64,7 @@ def _reporting(verbose: bool) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Variable names are not unique")  # They are merged.
+            warnings.filterwarnings("ignore", ".*(encoding metadata|very old version)")  # They are read all the same.
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             yield
     finally:

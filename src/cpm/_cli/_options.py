@@ -23,7 +23,10 @@ _MANY = {"nargs": "+", "action": "extend"}
 _SCALES = ("auto", "linear", "log1p", "log2p1")
 
 REFERENCE: Arguments = {
-    "use_rep": {"metavar": "KEY", "help": "the state space: an obsm key or a numeric obs column"},
+    "use_rep": {
+        "metavar": "KEY",
+        "help": "the state space: an obsm key, or numeric obs columns as A,B (default: X_pca, or else types alone)",
+    },
     "groupby": {"metavar": "COLUMN", "help": "the obs column of cell types (default: one type)"},
     "donor": {"metavar": "COLUMN", "help": "the obs column of donors: genes that vary between them count less"},
     "batch": {"metavar": "COLUMN", "help": "the obs column of merged studies, each with its own depth and genes"},
@@ -33,6 +36,9 @@ REFERENCE: Arguments = {
     "scale": {"choices": _SCALES, "help": "how the cells' values were transformed"},
     "rng": {"type": int, "metavar": "SEED", "help": "seeds the SVR's subsets (default: 0)"},
     "n_jobs": {**_COUNT, "help": "threads (default: one for each core)"},
+}
+CELLS: Arguments = {
+    "cell_metadata": {"type": Path, "metavar": "FILE", "help": "a table with a row for each cell, joined by barcode"},
 }
 FITTING: Arguments = {
     "control": {**_MANY, "metavar": "NAME", "help": "relative mode: control samples, or COLUMN=VALUE of the metadata"},
@@ -44,6 +50,11 @@ FITTING: Arguments = {
         "help": "how the bulk's values were transformed: %(choices)s",
     },
     "gene_symbols": {"metavar": "COLUMN", "help": "the var column to match genes on (default: found)"},
+    "gene_map": {
+        "type": Path,
+        "metavar": "FILE",
+        "help": "the genes of the bulk's IDs: a table, a GTF or a GEO platform",
+    },
     "mask_var": {**_MANY, "metavar": "NAME", "help": "the genes to use: a boolean var column, or gene names"},
     "max_map_bytes": {"type": float, "metavar": "BYTES", "help": "a larger map is saved only as its model"},
     "key_added": {"metavar": "KEY", "help": "the key of the result in the h5ad (default: cpm)"},
@@ -52,9 +63,10 @@ READING: Arguments = {
     "measure": {"help": "the column to read where a sample has several, such as TPM (default: the counts)"},
     "metadata": {"type": Path, "metavar": "FILE", "help": "a table with a row for each sample, joined by name"},
     "annotations": {**_MANY, "metavar": "COLUMN", "help": "columns of numbers that are not samples"},
+    "samples": {**_MANY, "metavar": "COLUMN", "help": "columns that are samples, although their names suggest not"},
     "missing": {"choices": ("error", "drop", "zero"), "help": "what to do with genes that lack a value"},
     "transpose": {"action": "store_true", "help": "the file has samples in rows"},
-    "sheet": {"help": "the sheet of a workbook, if several hold a table"},
+    "sheet": {"help": "the sheet of a workbook or the R object, if several hold a table"},
     "header_row": {**_COUNT, "help": "the row of sample names, from 1; 0 for none (default: found)"},
     "decimal": {"choices": (".", ","), "metavar": "MARK", "help": "the decimal mark, . or , (default: found)"},
     "encoding": {"help": "the encoding of text files (default: utf-8)"},

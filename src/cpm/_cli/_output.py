@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,6 +40,7 @@ def replacing(output: Path, inputs: Sequence[Path], check_owner: Callable[[Path]
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
             check_owner(target)  # Again, because the run may have been long.
+            _keep_access(target, new)
         try:
             if target.is_dir():
                 target.rename(earlier)
@@ -46,6 +48,18 @@ def replacing(output: Path, inputs: Sequence[Path], check_owner: Callable[[Path]
         finally:
             if earlier.exists() and not target.exists():
                 earlier.rename(target)
+
+
+def _keep_access(earlier: Path, new: Path) -> None:
+    """Let the same people read and write the new output as the earlier one."""
+    for file in new.iterdir() if new.is_dir() else ():
+        if (earlier / file.name).exists():
+            _keep_access(earlier / file.name, file)
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):  # Only to a group that we are in.
+            os.chown(new, -1, earlier.stat().st_gid)
+    shutil.copystat(earlier, new)  # The mode, and on Linux any access lists.
+    os.utime(new)
 
 
 def write_manifest(folder: Path, **about: Any) -> None:

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from cpm._cli._options import FITTING, READING, REFERENCE, REPORTING, SETTINGS, Arguments, flag
+from cpm._cli._options import CELLS, FITTING, READING, REFERENCE, REPORTING, SETTINGS, Arguments, flag
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,19 +36,24 @@ def build_parser() -> argparse.ArgumentParser:
         return command
 
     settings = {f"settings of --method {method}": arguments for method, arguments in SETTINGS.items()}
-    groups = {"reference": REFERENCE, "fit": FITTING, "bulk files": READING, "tables and figure": REPORTING, **settings}
-    usage = "REFERENCE BULK... --use-rep KEY [--groupby COLUMN] -o OUT [options]"
+    groups = {
+        "reference": REFERENCE | CELLS,
+        "fit": FITTING,
+        "bulk files": READING,
+        "tables and figure": REPORTING,
+        **settings,
+    }
+    usage = "REFERENCE BULK... [--groupby COLUMN] [--use-rep KEY] -o OUT [options]"
     deconvolve = add_command("deconvolve", "map bulk samples onto a single-cell reference", usage, groups)
-    deconvolve.add_argument("reference", type=Path, metavar="REFERENCE", help="an h5ad file, a zarr store or a summary")
+    deconvolve.add_argument("reference", type=Path, metavar="REFERENCE", help="h5ad, zarr, 10x or a summary")
     deconvolve.add_argument("bulk", type=Path, nargs="+", metavar="BULK", help="files of bulk expression")
     deconvolve.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
 
-    usage = "REFERENCE --use-rep KEY [--groupby COLUMN] -o FILE.h5ad [options]"
-    needed = {**REFERENCE, "use_rep": {**REFERENCE["use_rep"], "required": True}}
+    usage = "REFERENCE [--groupby COLUMN] [--use-rep KEY] -o FILE.h5ad [options]"
     summarize = add_command(
-        "summarize", "read a reference once, for many runs", usage, {"reference": needed, **settings}
+        "summarize", "read a reference once, for many runs", usage, {"reference": REFERENCE | CELLS, **settings}
     )
-    summarize.add_argument("reference", type=Path, metavar="REFERENCE", help="an h5ad file or a zarr store")
+    summarize.add_argument("reference", type=Path, metavar="REFERENCE", help="h5ad, zarr, or a 10x folder or .h5")
     summarize.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.h5ad", help="the file to write")
 
     demo = add_command("demo", "map example mixtures, and compare with their truth", "[-o FIGURE]", {})

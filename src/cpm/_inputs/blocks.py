@@ -1,5 +1,7 @@
 """Read any kind of matrix in row blocks, here or on a cluster's workers."""
 
+from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from cpm._inputs.lookup import loaded
-from cpm._limits import check_size
+from cpm._inputs.strips import Strips
 
 BLOCK_VALUES = 2**23
 
@@ -18,21 +20,42 @@ BLOCK_VALUES = 2**23
 class _StoredRows:
     """Rows of an HDF5 or zarr node. An open HDF5 file cannot travel to a worker, so it goes by name."""
 
-    def __init__(self, node: Any, rows: slice) -> None:
-        self.node, self.rows = node, rows
+    def __init__(self, node: Any, rows: slice, n_columns: int) -> None:
+        self.node, self.rows, self.n_columns = node, rows, n_columns
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.node, h5py.HLObject):
-            return _reopen, (str(Path(self.node.file.filename).resolve()), self.node.name, self.rows)
-        return _StoredRows, (self.node, self.rows)
+            return _StoredRows, ((Path(self.node.file.filename).resolve(), self.node.name), self.rows, self.n_columns)
+        return _StoredRows, (self.node, self.rows, self.n_columns)
 
     def read(self, buffers: dict[str, Any]) -> Any:
+        # Opened here, because an error while a task is unpickled would never reach the caller.
+        if isinstance(self.node, tuple):
+            with h5py.File(self.node[0], "r") as file:
+                return _StoredRows(file[self.node[1]], self.rows, self.n_columns).read(buffers)
         if hasattr(self.node, "shape"):
             return self.node[self.rows]
         # Three plain reads take a third of the time of anndata's general slicing.
         indptr = self.node["indptr"][self.rows.start : self.rows.stop + 1]
         data, indices = (_read_range(self.node[name], indptr[0], indptr[-1], buffers) for name in ("data", "indices"))
-        return _csr(data, indices, indptr, self.node.attrs["shape"][1])
+        return _csr(data, indices, indptr, self.n_columns)
+
+
+def _by_columns(matrix: Any) -> bool:
+    """Whether any one row can only be had by reading everything."""
+    return isinstance(matrix, CSCDataset) or (
+        hasattr(matrix, "dask") and matrix.numblocks[0] == 1 < matrix.numblocks[1]
+    )
+
+
+def _column_strips(matrix: Any) -> Iterator[Any]:
+    if hasattr(matrix, "dask"):
+        return (loaded(matrix.blocks[0, number]) for number in range(matrix.numblocks[1]))
+    indptr = matrix.group["indptr"][:]
+    starts = np.unique([0, *np.searchsorted(indptr, np.arange(0, indptr[-1], BLOCK_VALUES), side="right") - 1])
+    edges = pairwise([*starts.tolist(), matrix.shape[1]])
+    # The columns of a CSC matrix lie as the rows of a CSR one do.
+    return (_StoredRows(matrix.group, slice(*edge), matrix.shape[0]).read({}).T for edge in edges)
 
 
 def _read_range(array: Any, start: int, stop: int, buffers: dict[str, Any]) -> Any:
@@ -46,10 +69,6 @@ def _read_range(array: Any, start: int, stop: int, buffers: dict[str, Any]) -> A
     return values
 
 
-def _reopen(path: str, name: str, rows: slice) -> _StoredRows:
-    return _StoredRows(h5py.File(path, "r")[name], rows)
-
-
 def _csr(data: Any, indices: Any, indptr: Any, n_columns: int) -> sparse.csr_array:
     """Wrap a run of rows. SciPy's constructor would copy views of a much larger array."""
     block = sparse.csr_array((len(indptr) - 1, int(n_columns)), dtype=np.float32)
@@ -60,19 +79,14 @@ def _csr(data: Any, indices: Any, indptr: Any, n_columns: int) -> sparse.csr_arr
 
 def by_rows(matrix: Any) -> Any:
     """Return the matrix in a form whose rows are cheap to slice."""
-    if isinstance(matrix, CSCDataset):
-        check_size(
-            16 * stored_values(matrix),
-            "A matrix stored by columns (CSC) cannot be read in blocks of cells, and loading it",
-            "Save it by rows once, with adata.X = adata.X.tocsr().",
-        )
-        matrix = matrix.to_memory()
+    if _by_columns(matrix):
+        return Strips(_column_strips(matrix), matrix.shape)
     return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
 
 def stored_values(matrix: Any) -> float:
     """Return how many values a pass over the matrix reads, or a guess where only computing it would tell."""
-    if sparse.issparse(matrix):
+    if sparse.issparse(matrix) or isinstance(matrix, Strips):
         return matrix.nnz
     if hasattr(matrix, "group"):
         return matrix.group["data"].shape[0]
@@ -81,8 +95,10 @@ def stored_values(matrix: Any) -> float:
 
 
 def in_this_process(matrix: Any) -> bool:
-    """Whether the values are in our memory, where reading them beats sending them to a cluster."""
-    return sparse.issparse(matrix) or isinstance(matrix, np.ndarray)
+    """Whether the values are ours alone: in memory, in a temporary file, or in one that is locked for writing."""
+    node = getattr(matrix, "group", matrix)
+    is_locked = isinstance(node, h5py.HLObject) and node.file.mode != "r"
+    return is_locked or sparse.issparse(matrix) or isinstance(matrix, np.ndarray | Strips)
 
 
 def row_blocks(matrix: Any) -> list[slice]:
@@ -105,14 +121,16 @@ def point_at(matrix: Any, rows: slice) -> Any:
         )
     if isinstance(matrix, np.ndarray) or hasattr(matrix, "dask"):
         return matrix[rows]
-    return _StoredRows(matrix.group if isinstance(matrix, CSRDataset) else matrix, rows)
+    if isinstance(matrix, Strips):
+        return partial(matrix.read, rows)
+    return _StoredRows(matrix.group if isinstance(matrix, CSRDataset) else matrix, rows, matrix.shape[1])
 
 
 def load(pointer: Any, buffers: dict[str, Any] | None = None) -> Any:
     """Read what `point_at` refers to, as it is stored. A later call with the same `buffers` may overwrite it."""
     if isinstance(pointer, _StoredRows):
         return pointer.read({} if buffers is None else buffers)
-    return loaded(pointer)
+    return pointer() if isinstance(pointer, partial) else loaded(pointer)
 
 
 def load_sparse(pointer: Any, buffers: dict[str, Any] | None = None) -> sparse.csr_array:
@@ -126,10 +144,13 @@ def load_sparse(pointer: Any, buffers: dict[str, Any] | None = None) -> sparse.c
 
 def peek(matrix: Any) -> tuple[slice, sparse.csr_array]:
     """Return the first rows that hold values: enough to tell what kind of values the matrix has."""
-    step = max(3, min(256, 2**22 // max(matrix.shape[1], 1)))
+    step, matrix = max(3, min(256, 2**22 // max(matrix.shape[1], 1))), by_rows(matrix)
     for start in range(0, matrix.shape[0], step):
         rows = slice(start, min(start + step, matrix.shape[0]))
         block = load_sparse(point_at(matrix, rows))
         if block.data.any():
             break
-    return rows, block
+    # The full pass names the cells that hold values which are not finite.
+    return rows, sparse.csr_array(
+        (np.nan_to_num(block.data, posinf=0, neginf=0), block.indices, block.indptr), block.shape
+    )

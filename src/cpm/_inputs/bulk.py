@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -15,7 +16,7 @@ from cpm._inputs import blocks, scales
 from cpm._inputs.batches import BulkBatch, sample_batches
 from cpm._inputs.expression import other_layers
 from cpm._inputs.genes import GeneMatch, TooFewGenesError, match_genes, merging
-from cpm._inputs.lookup import in_memory, unknown
+from cpm._inputs.lookup import gene_table, in_memory, unknown
 from cpm._inputs.names import storable_index
 from cpm._limits import check_size
 from cpm._messages import listing, logger, spelled
@@ -24,6 +25,8 @@ from cpm._types import Floats, Ints, Mask
 # With fewer genes, the shape of a sample says little about its scale.
 _MIN_GENES_FOR_SHAPE = 100
 _STRIP = 256
+# Batch correction leaves negative values that add up to less than this share of the positive ones.
+_MAX_NEGATIVE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Bulk:
     gene_names: pd.Index
     transposed: bool
     batches: Ints
+    n_clipped: int
 
     @property
     def log_ratio(self) -> bool:
@@ -53,13 +57,15 @@ def load_bulk(
     gene_symbols: str | None,
     mask: Mask | None = None,
     batch: BulkBatch | None = None,
+    gene_map: pd.DataFrame | None = None,
 ) -> Bulk:
     """Match `bulk` with a reference's genes (see `match_genes`), and check and convert its values."""
     (obs, var), transposed = _annotations(bulk, layer), False
+    match = partial(match_genes, reference_var, gene_symbols=gene_symbols, mask=mask, gene_map=gene_map)
     try:
-        genes = match_genes(reference_var, var, gene_symbols=gene_symbols, mask=mask)
+        genes = match(var)
     except TooFewGenesError as error:
-        if not _matches(reference_var, obs, gene_symbols if gene_symbols in reference_var.columns else None):
+        if not _matches(reference_var, obs, gene_symbols if gene_symbols in reference_var.columns else None, gene_map):
             raise error from None
         if isinstance(bulk, AnnData):
             raise InputValueError(
@@ -67,7 +73,7 @@ def load_bulk(
             ) from None
         logger.info("The bulk table has genes in rows, so it is read transposed.")
         obs, var, transposed = var, obs, True
-        genes = match_genes(reference_var, var, gene_symbols=gene_symbols, mask=mask)
+        genes = match(var)
     if not len(obs):
         raise InputValueError("The bulk has no samples.")
     if obs.index.has_duplicates:
@@ -88,10 +94,10 @@ def load_bulk(
         found = _scale(matrix, scale, bulk, layer)
     except InputValueError as error:
         raise InputValueError(f"The bulk: {error}") from None
-    values = _shared_values(matrix, found, genes, obs.index, var.index)
+    values, n_clipped = _shared_values(matrix, found, genes, obs.index, var.index)
     column = genes.record["bulk_column"]
     names = pd.Index(var[column]) if column in var.columns else var.index
-    return Bulk(values, obs, found, genes, names, transposed, batches)
+    return Bulk(values, obs, found, genes, names, transposed, batches, n_clipped)
 
 
 def _annotations(bulk: AnnData | pd.DataFrame, layer: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -103,7 +109,7 @@ def _annotations(bulk: AnnData | pd.DataFrame, layer: str | None) -> tuple[pd.Da
     if layer is not None and layer not in layers:
         raise unknown(layer, "bulk.layers (bulk_layer)", layers)
     if isinstance(bulk, AnnData):
-        return in_memory(bulk.obs), in_memory(bulk.var)
+        return in_memory(bulk.obs), gene_table(bulk.var)
     return _axis_table(bulk.index), _axis_table(bulk.columns)
 
 
@@ -114,9 +120,11 @@ def _axis_table(names: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(columns, index=storable_index(names).rename(names.name))
 
 
-def _matches(reference_var: pd.DataFrame, var: pd.DataFrame, gene_symbols: str | None) -> bool:
+def _matches(
+    reference_var: pd.DataFrame, var: pd.DataFrame, gene_symbols: str | None, gene_map: pd.DataFrame | None
+) -> bool:
     try:
-        match_genes(reference_var, var, gene_symbols=gene_symbols)
+        match_genes(reference_var, var, gene_symbols=gene_symbols, gene_map=gene_map)
     except TooFewGenesError:
         return False
     return True
@@ -158,12 +166,28 @@ def _scale(matrix: Any, declared: str, bulk: AnnData | pd.DataFrame, layer: str 
     """Judge by the first samples. `_shared_values` checks that the others agree."""
     # Ratios are known by their negative values, which a control against itself does not have.
     rows = blocks.row_blocks(matrix)[0] if declared == scales.LOG2_RATIO.name else slice(0, min(8, matrix.shape[0]))
-    first = sparse.csr_array(np.nan_to_num(_dense(matrix, rows), posinf=0, neginf=0))
+    values = np.nan_to_num(_dense(matrix, rows), posinf=0, neginf=0)
+    if _slightly_negative(values).all() and not scales.BULK_SCALES.get(declared, scales.LINEAR).signed:
+        values = values.clip(0)
+    elif values.min() < 0 and values.max() > scales.MAX_LOGGED and not _slightly_negative(values).all():
+        raise InputValueError(
+            f"The values run from {values.min():.4g} to {values.max():.4g}, too far below zero for expression on any "
+            f"{spelled('bulk_scale')}. Pass them as they were before centring or batch correction."
+        )
+    first = sparse.csr_array(values)
     uns, others = (bulk.uns, other_layers(bulk, layer)) if isinstance(bulk, AnnData) else ({}, ())
     return scales.resolve_scale(first, declared, uns, others, options=scales.BULK_SCALES, argument="bulk_scale")
 
 
-def _shared_values(matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: pd.Index, names: pd.Index) -> Floats:
+def _slightly_negative(values: Floats) -> Mask:
+    """Which samples go no further below zero than batch or background correction takes them."""
+    return -values.clip(max=0).sum(axis=1) <= _MAX_NEGATIVE_SHARE * values.clip(min=0).sum(axis=1)
+
+
+def _shared_values(
+    matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: pd.Index, names: pd.Index
+) -> tuple[Floats, int]:
+    """Return samples x shared genes on the linear scale, and how many negative values were clipped."""
     merge = merging(genes.of_bulk, len(genes.table)).tocsc()
     copies = np.diff(merge.indptr)
     first, repeated = merge.indices[merge.indptr[:-1]], np.flatnonzero(copies > 1)
@@ -172,7 +196,7 @@ def _shared_values(matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: 
     # Duplicates add up, but ratios of one gene are averaged.
     divisor = copies[repeated] if scale is scales.LOG2_RATIO else 1
     values = np.empty((len(samples), len(copies)), np.float32)
-    highest = np.empty(len(samples), np.float32)
+    highest, n_clipped = np.empty(len(samples), np.float32), 0
     for rows in blocks.row_blocks(matrix):
         block = _dense(matrix, rows)
         low, high = block.min(axis=1), block.max(axis=1)
@@ -182,7 +206,11 @@ def _shared_values(matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: 
                 f"The bulk holds NaN or infinite values, in samples {listing(samples[rows][bad.any(axis=1)], 3)} and "
                 f"genes {listing(names[bad.any(axis=0)], 3)}. Remove those genes or samples."
             )
-        if (odd := (low < 0) & (not scale.signed) | (high > scales.MAX_LOGGED) & bool(scale.log_base)).any():
+        odd = (high > scales.MAX_LOGGED) & bool(scale.log_base)
+        if low.min() < 0 and not scale.signed:
+            odd |= ~_slightly_negative(block)
+            block, n_clipped = block.clip(0), n_clipped + int((block < 0).sum())
+        if odd.any():
             raise InputValueError(
                 f"The values of samples {listing(samples[rows][odd])} are impossible on the scale {scale.name!r}. "
                 f"Bring all samples to one scale, and name it with {spelled('bulk_scale')}."
@@ -200,7 +228,7 @@ def _shared_values(matrix: Any, scale: scales.Scale, genes: GeneMatch, samples: 
             f"Read as {scale.name!r}, samples {listing(samples[logged])} look logged. "
             f"Bring all samples to one scale, and name it with {spelled('bulk_scale')}."
         )
-    return values
+    return values, n_clipped
 
 
 def _still_logged(values: Floats, highest: Floats) -> list[int]:

@@ -1,13 +1,13 @@
 """The type and the position of every reference cell."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._errors import InputValueError
+from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.batches import cell_batches, cell_donors, renumbered
 from cpm._inputs.lookup import column, coordinates, encode
 from cpm._limits import MAX_TYPES
@@ -45,11 +45,6 @@ class Cells:
         donors, batches = (None if codes is None else renumbered(codes, kept) for codes in (self.donors, self.batches))
         return Cells(types, self.positions, self.groups[present], donors, batches)
 
-    def stamp(self) -> int:
-        """Return a checksum of the types and positions, small enough for a float32 to hold."""
-        some = self.positions[:: -(-len(self.positions) // 4096)]
-        return crc32(self.types.tobytes() + some.tobytes() + repr(self.groups.tolist()).encode()) % 2**24
-
     def pack(self, stamp: int) -> Floats:
         """Return one array for `obsm`: the type's index, the position, and `stamp`."""
         dtype = self.positions.dtype
@@ -61,6 +56,24 @@ class Cells:
         if ((packed[:, -1] != stamp) & ~np.isnan(packed[:, -1])).any():
             return None
         return cls(np.nan_to_num(packed[:, 0], nan=-1).astype(np.intp), packed[:, 1:-1], groups)
+
+
+def check_unchanged(adata: AnnData, cells: Cells, use_rep: str, groupby: str | None) -> None:
+    """Refuse a summary whose types or positions were changed since. It would go on using the old ones."""
+    changed, used = {}, cells.used
+    if groupby in list(adata.obs.columns):
+        codes, labels = encode(column(adata.obs, str(groupby), "adata.obs"))
+        renumber = np.append(pd.Index(map(str, cells.groups)).get_indexer(pd.Index(map(str, labels))), -1)
+        changed[assigned("groupby", groupby)] = (renumber[codes] != cells.types)[used].any()
+    with suppress(InputKeyError):
+        now = coordinates(adata, use_rep)
+        is_same = now.shape == cells.positions.shape and np.allclose(now[used], cells.positions[used], 1e-6, 0)
+        changed[assigned("use_rep", use_rep)] = not is_same
+    if any(changed.values()):
+        raise InputValueError(
+            f"The values of {' and '.join(filter(changed.__getitem__, changed))} have changed since this reference "
+            "was summarised. Change them in the cells, and summarise those again."
+        )
 
 
 def read_cells(

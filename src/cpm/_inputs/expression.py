@@ -1,8 +1,8 @@
 """The reference's expression values: which matrix, on what scale, with what cell sizes."""
 
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,20 +11,18 @@ from anndata import AnnData
 from scipy import sparse
 
 from cpm._errors import InputValueError
-from cpm._inputs import blocks, scales
-from cpm._inputs.lookup import column, in_memory, numeric, unknown
+from cpm._inputs import blocks, scales, sizes
+from cpm._inputs.cluster_files import require_files, shared_files
+from cpm._inputs.lookup import gene_table, unknown
 from cpm._messages import assigned, listing
 from cpm._parallel import Workers
-from cpm._types import Floats, Ints, Mask
+from cpm._types import Floats, Ints
 
 T = TypeVar("T")
 LinearBlocks = Iterator[tuple[slice, sparse.csr_array]]
 
-EQUAL_SIZES = "assumed equal"
-OWN_SIZES = "row totals"
+EQUAL_SIZES = sizes.EQUAL_SIZES
 _BLOCKS_PER_TASK = 32
-_COUNTS_LAYER = re.compile(r"((raw|umis?|counts?|x|rna|total|orig|original)[\W_]?)+(?<!^x)", re.IGNORECASE)
-_SIZE_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
 _UNLIKE = "If parts of the reference were processed differently, pass a layer that holds the counts of all."
 
 
@@ -38,11 +36,13 @@ class Expression:
     source: str
     scale: scales.Scale
     batches: Ints  # one count may be worth more in one batch than in another
-    size_source: str = OWN_SIZES
+    size_source: str = sizes.OWN_SIZES
     counts: Any = None  # a matrix whose row totals are the sizes
     factors: Floats | None = None  # or a multiplier per row
     # The sizes are totals over the columns marked 1 here, and each row is first divided by its own such total.
     totalled: Floats | None = None
+    counted: Floats | None = None  # the same genes among the columns of `counts`
+    holds_counts: bool = False  # although they are not the cells' own
 
     def scan(self, task: Callable[..., T], *shared: Any, workers: Workers) -> Iterator[T]:
         """Yield `task(blocks, *shared)` for consecutive runs of linear row blocks. A block may overwrite the last."""
@@ -59,8 +59,11 @@ class Expression:
         # A cluster computes all the Dask chunks of a task before it starts the task.
         step = _BLOCKS_PER_TASK // 8 if hasattr(self.matrix, "dask") else _BLOCKS_PER_TASK
         runs = [pointers[start : start + step] for start in range(0, len(pointers), step)]
-        workers = Workers(workers.n_threads) if blocks.in_this_process(self.matrix) else workers
-        recipe = _Recipe(self.scale, self.totalled, self.size_source == OWN_SIZES)
+        is_local = blocks.in_this_process(self.matrix) or blocks.in_this_process(self.counts)
+        workers = Workers(workers.n_threads) if is_local else workers
+        files = shared_files(self.matrix, self.counts) if workers.client else []
+        holds_counts = self.holds_counts or self.size_source == sizes.OWN_SIZES
+        recipe = _Recipe(self.scale, self.totalled, self.counted, holds_counts, files)
         try:
             yield from workers.map(_run, runs, task, recipe, shared, description="Reading the reference")
         except _InvalidValuesError as error:
@@ -81,7 +84,9 @@ class _Recipe:
 
     scale: scales.Scale
     totalled: Floats | None
+    counted: Floats | None
     has_sizes: bool
+    files: list[Path]
 
     def linear(
         self, rows: slice, block: sparse.csr_array, batches: Ints, counts: Any, factors: Floats | None
@@ -92,7 +97,7 @@ class _Recipe:
         if self.scale.log_base:
             block = sparse.csr_array((self.scale.undo(block.data), block.indices, block.indptr), block.shape)
         if counts is not None:
-            factors = scales.row_totals(blocks.load_sparse(counts))
+            factors = blocks.load_sparse(counts) @ np.asarray(self.counted, np.float64)
             if (bad := ~(np.isfinite(factors) & (factors >= 0))).any():
                 problem = "takes its cell sizes from a counts layer with missing or negative values"
                 raise _InvalidValuesError(problem, rows.start + np.flatnonzero(bad), [], "Repair or remove that layer.")
@@ -109,7 +114,7 @@ class _Recipe:
     def _check_sizes(self, block: sparse.csr_array, rows: slice, batches: Ints, probed: Ints, steps: Floats) -> None:
         """Refuse a mixture of counts and normalised cells, whose sizes do not compare."""
         if self.has_sizes:
-            odd = probed[_normalised(steps, batches[probed])]
+            odd = probed[scales.normalised(steps, batches[probed])]
         else:
             odd = probed[np.abs(steps - 1) < 1e-5]
             # Normalising leaves alone the cells that already have the target total.
@@ -120,9 +125,10 @@ class _Recipe:
 
 
 def _run(run: list[Any], task: Callable[..., T], recipe: _Recipe, shared: tuple[Any, ...]) -> T:
+    require_files(recipe.files)  # Again, since a worker may have joined late.
     buffers: dict[str, Any] = {}
     linear = (
-        (rows, recipe.linear(rows, blocks.load_sparse(pointer, buffers), *sizes)) for rows, pointer, *sizes in run
+        (rows, recipe.linear(rows, blocks.load_sparse(pointer, buffers), *others)) for rows, pointer, *others in run
     )
     return task(linear, *shared)
 
@@ -154,18 +160,6 @@ def _check_scale(probe: scales.Probe, rows: slice, scale: scales.Scale) -> None:
         raise _InvalidValuesError("was logged twice", rows.start + probe.rows[odd], [], advice)
 
 
-def _normalised(steps: Floats, batches: Ints) -> Mask:
-    """Which cells were scaled one by one: a count is worth more in them than in others of their batch, or less."""
-    varied = [batch for batch in np.unique(batches) if not scales.constant(steps[batches == batch])]
-    scaled = ~_of_counts(steps) & np.isin(batches, varied) & (np.bincount(batches)[batches] > 1)
-    return scaled & (scaled.sum() >= scales.MIN_WITNESSES)
-
-
-def _of_counts(steps: Floats) -> Mask:
-    """Which steps counts can have. Aligners that share a read between genes leave halves and thirds."""
-    return scales.integers(steps) | scales.integers(1 / steps)
-
-
 def read_expression(
     adata: AnnData, *, layer: str | None, use_raw: bool, scale: str, batches: Ints | None = None
 ) -> Expression:
@@ -182,7 +176,7 @@ def read_expression(
     if matrix is None or 0 in matrix.shape:
         raise InputValueError(f"{source} is empty. {_alternatives(adata)}")
     matrix = blocks.by_rows(matrix)
-    rows, first = _peek(matrix)
+    rows, first = blocks.peek(matrix)
     if first.data.min(initial=0) < 0:
         raise InputValueError(
             f"{source} has negative values, as after scaling, which cpm cannot use: it needs counts or normalised "
@@ -193,22 +187,16 @@ def read_expression(
     except InputValueError as error:
         raise InputValueError(f"{source}: {error}") from None
     batches = np.zeros(adata.n_obs, np.intp) if batches is None else batches
-    expression = Expression(matrix, in_memory(holder.var), adata.obs_names, source, found, batches)
-    return _with_sizes(expression, adata, rows, first)
+    var = gene_table(holder.var)
+    restoring = sizes.find_sizes(adata, sizes.FirstRows(rows, first, var.index, found, batches[rows], source))
+    return Expression(matrix, var, adata.obs_names, source, found, batches, **restoring)
 
 
 def other_layers(adata: AnnData, layer: str | None) -> Iterator[sparse.csr_array]:
     """Yield the first rows of `X` and of the layers, except `layer` (None: `X`)."""
     for name in (None, *_layer_names(adata)):
         if name != layer and (matrix := adata.X if name is None else adata.layers[name]) is not None:
-            yield _peek(blocks.by_rows(matrix))[1]
-
-
-def _peek(matrix: Any) -> tuple[slice, sparse.csr_array]:
-    rows, first = blocks.peek(matrix)
-    # The full pass names the cells that hold values which are not finite.
-    finite = np.nan_to_num(first.data, posinf=0, neginf=0)
-    return rows, sparse.csr_array((finite, first.indices, first.indptr), first.shape)
+            yield blocks.peek(matrix)[1]
 
 
 def _scale(adata: AnnData, first: sparse.csr_array, declared: str, others: Any) -> scales.Scale:
@@ -226,7 +214,7 @@ def _alternatives(adata: AnnData) -> str:
         matrices[f"{assigned('use_raw', True)} (adata.raw)"] = adata.raw.X
     usable = []
     for choice, matrix in matrices.items():
-        if 0 in matrix.shape or (first := _peek(blocks.by_rows(matrix))[1]).data.min(initial=0) < 0:
+        if 0 in matrix.shape or (first := blocks.peek(matrix)[1]).data.min(initial=0) < 0:
             continue
         try:
             _scale(adata, first, "auto", ())
@@ -238,61 +226,3 @@ def _alternatives(adata: AnnData) -> str:
             )
         usable.append(choice)
     return f"Pass {' or '.join(usable)}." if usable else f"Put the counts in a layer, and pass {assigned('layer')}."
-
-
-def _with_sizes(expression: Expression, adata: AnnData, rows: slice, first: sparse.csr_array) -> Expression:
-    """Restore the sizes of normalised cells from the best source, judging by the `first` rows."""
-    scale, every_gene = expression.scale, np.ones(first.shape[1], np.float32)
-    if scales.whole(scale.undo(first.data)):
-        return expression
-    if name := _counts_layer(adata):
-        # `raw` may hold more genes than the layer. Only those in both tell what a count is worth.
-        names = expression.var.index
-        totalled = every_gene if names.equals(adata.var_names) else names.isin(adata.var_names).astype(np.float32)
-        if totalled.sum() == adata.n_vars:
-            counts = blocks.by_rows(adata.layers[name])
-            return replace(expression, size_source=f"layers[{name!r}]", counts=counts, totalled=totalled)
-    totals, (probed, steps) = scales.row_totals(first, scale), scales.Probe.of(first).steps(scale)
-    varied = bool(_normalised(steps, expression.batches[rows][probed]).any())
-    # Totals are not constant once genes have been dropped, and what is left of them must then be kept.
-    totalled = every_gene if scales.constant(totals) else None
-    normalised = totalled is not None or varied
-    if not normalised and len(steps) >= scales.MIN_WITNESSES:
-        return expression  # counts times one number for each batch
-    for name in filter(list(adata.obs.columns).__contains__, _SIZE_COLUMNS):
-        source, sizes = f"obs[{name!r}]", numeric(column(adata.obs, name, "adata.obs"), f"adata.obs[{name!r}]")
-        if not (np.isfinite(sizes) & (sizes >= 0)).all():
-            raise InputValueError(
-                f"Cell sizes come from {source}, which has missing or negative values. Repair or remove it."
-            )
-        if (normalised or scale.log_base) and _summed_too_late(sizes, rows, first, were_counts=varied):
-            continue
-        if not normalised and _in_proportion(totals, sizes[rows]):
-            return expression  # fractional counts, as left by ambient correction
-        factors = sizes if totalled is not None else sizes / np.median(totals[totals > 0])
-        return replace(expression, size_source=source, factors=factors, totalled=totalled)
-    if totalled is not None:
-        return replace(
-            expression, size_source=EQUAL_SIZES, factors=np.full(adata.n_obs, totals.max()), totalled=totalled
-        )
-    if normalised or scale.log_base or totals.max() <= scales.MAX_SHARE_TOTAL:
-        return replace(expression, size_source=EQUAL_SIZES)
-    return expression
-
-
-def _counts_layer(adata: AnnData) -> str | None:
-    # Other layers of integers, such as unspliced or ambient counts, hold only a part of each cell.
-    names = sorted(filter(_COUNTS_LAYER.fullmatch, _layer_names(adata)), key=lambda name: name != "counts")
-    return next((name for name in names if scales.whole(_peek(blocks.by_rows(adata.layers[name]))[1].data)), None)
-
-
-def _summed_too_late(sizes: Floats, rows: slice, first: sparse.csr_array, *, were_counts: bool) -> bool:
-    """Whether these are totals of normalised or logged values, as when quality metrics are computed last."""
-    of_stored = np.allclose(sizes[rows], scales.row_totals(first), rtol=1e-4)
-    return bool(of_stored or scales.constant(sizes) or (were_counts and not scales.whole(sizes)))
-
-
-def _in_proportion(totals: Floats, sizes: Floats) -> bool:
-    usable = (totals > 0) & (sizes > 0)
-    log_totals, log_sizes = np.log(totals[usable]), np.log(sizes[usable])
-    return bool(usable.sum() < 2 or np.var(log_totals - log_sizes) < np.var(log_totals))

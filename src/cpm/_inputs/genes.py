@@ -13,8 +13,10 @@ import pandas as pd
 from scipy import sparse
 
 from cpm._errors import InputValueError
+from cpm._inputs import gene_names
+from cpm._inputs.gene_map import find_ids, translations
 from cpm._inputs.lookup import unknown
-from cpm._messages import listing, logger, spelled, warn
+from cpm._messages import assigned, listing, logger, spelled, warn
 from cpm._types import Ints, Mask
 
 MIN_SHARED = 20
@@ -29,7 +31,8 @@ DATE = (
     r"|\d{4}-\d\d-\d\d( 00:00:00)?|\d{1,2}[/.]\d{1,2}[/.]\d{2,4})$"
 )
 
-_ENSEMBL = re.compile(r"(ENS[A-Z]*G\d+)(?:\.\d+)?(?:_PAR_Y)?", re.IGNORECASE)
+_TRANSCRIPT = re.compile(r"ENS[A-Z]*T\d|[NX][MR]_\d|FBtr\d|AT[1-5CM]G\d{5}\.\d|uc\d{3}[a-z]{3}|.+_(T\d{3}|mRNA)$")
+_PROBES = re.compile(r"id[\W_]?ref|probe|cluster|spot|reporter", re.IGNORECASE)
 _NUMERIC_IDS = re.compile(r"entrez|ncbi|gene[\W_]?id", re.IGNORECASE)
 # Row numbers stay below this. Any long list of Entrez IDs goes beyond it.
 _MAX_ROW_NUMBER = 100_000
@@ -55,14 +58,15 @@ class _Names:
 
     label: str
     values: Any
+    heading: str | None = None  # of an index, or of a map's column
 
     @cached_property
     def given(self) -> list[str]:
-        return _text(self.values)
+        return gene_names.text(self.values)
 
     @cached_property
     def keys(self) -> list[str]:
-        return _tidied(self.given)
+        return gene_names.tidied(self.given)
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -72,7 +76,7 @@ class _Names:
 
 def tidy(names: Any) -> list[str]:
     """Strip stray spaces, and versions and `_PAR_Y` from Ensembl IDs. A missing name becomes empty."""
-    return _tidied(_text(names))
+    return gene_names.tidied(gene_names.text(names))
 
 
 def last_copies(var: pd.DataFrame) -> Ints:
@@ -89,25 +93,41 @@ def merging(genes: Ints, n_genes: int) -> sparse.csr_array:
 
 
 def match_genes(
-    reference: pd.DataFrame, bulk: pd.DataFrame, *, gene_symbols: str | None = None, mask: Mask | None = None
+    reference: pd.DataFrame,
+    bulk: pd.DataFrame,
+    *,
+    gene_symbols: str | None = None,
+    mask: Mask | None = None,
+    gene_map: pd.DataFrame | None = None,
 ) -> GeneMatch:
-    """Match two `var` tables on the pair of name columns that shares the most genes."""
+    """Match two `var` tables on the pair of name columns that shares the most genes, through `gene_map` if given."""
     if gene_symbols not in (None, INDEX, *reference.columns, *bulk.columns):
         raise unknown(gene_symbols, "adata.var or bulk.var (gene_symbols)", [*reference.columns, *bulk.columns])
-    smaller = min(len(reference), len(bulk))
-    n_shared, best = 0, None
-    for ours, theirs in _pairs(reference, bulk, gene_symbols):
-        partners = _partners(ours.keys, theirs.keys)
+    smaller, pairs, ids = min(len(reference), len(bulk)), _pairs(reference, bulk, gene_symbols), None
+    if gene_map is not None:
+        ids, translated = _translate(bulk, gene_symbols, gene_map)
+        smaller = min(len(reference), max(len(set(names.keys)) for names in translated))
+        pairs = product(_name_columns(reference, gene_symbols), translated)
+    n_shared, best_score, best = 0, 0, None
+    for ours, theirs in pairs:
+        partners = gene_names.partners(ours.keys, theirs.keys)
         shared = set(partners) - {""}
-        if len(shared) > n_shared and not _only_unnamed(shared, ours.keys, theirs.keys):
-            n_shared, best = len(shared), (ours, theirs, partners, shared)
-        if n_shared > 0.9 * smaller:
+        # A table of orthologues also holds the bulk's own symbols, which match but for their case.
+        score = len(shared) + (0 if ids is None else len(shared.intersection(theirs.keys)))
+        is_forced = gene_symbols == INDEX
+        if (
+            score > best_score
+            and (is_forced or _one_kind(ours, theirs))
+            and not _only_unnamed(shared, ours.keys, theirs.keys)
+        ):
+            n_shared, best_score, best = len(shared), score, (ours, theirs, partners, shared)
+        if n_shared > 0.9 * smaller and ids is None:
             break
     if best is None or n_shared < max(MIN_SHARED, MIN_SHARED_SHARE * smaller):
         raise TooFewGenesError(
             f"The reference and the bulk share only {n_shared} genes, which is too few. The reference has "
-            f"{listing(reference.index, 3)}; the bulk has {listing(bulk.index, 3)}. Give both the same kind of "
-            "name, in var_names or in a var column (gene_symbols=)."
+            f"{listing(reference.index, 3)}; the bulk has {listing(bulk.index, 3)}"
+            + (_advice(bulk.index) if ids is None else _advice_on_map(translated))
         )
     ours, theirs, partners, shared = best
     if mask is not None:
@@ -123,6 +143,8 @@ def match_genes(
     in_reference, in_bulk = (np.bincount(genes[genes >= 0]) for genes in (of_reference, of_bulk))
     table = pd.DataFrame({"key": keys, "reference_copies": in_reference, "bulk_copies": in_bulk}, index=labels)
     unmatched = (name for name, partner in zip(theirs.keys, partners, strict=True) if not partner)
+    n_tidied = _n_changed(ours.given, ours.keys, of_reference) + _n_changed(theirs.given, theirs.keys, of_bulk)
+    n_respelled = _n_changed([key.upper() for key in theirs.keys], [key.upper() for key in partners], of_bulk)
     record = {
         "reference_column": ours.label,
         "bulk_column": theirs.label,
@@ -131,10 +153,14 @@ def match_genes(
         "n_dropped_bulk": int((of_bulk < 0).sum()),
         "n_merged_reference": int(in_reference.sum() - len(keys)),
         "n_merged_bulk": int(in_bulk.sum() - len(keys)),
-        "n_other_case": _n_changed(theirs.keys, partners, of_bulk),
-        "n_tidied": _n_changed(ours.given, ours.keys, of_reference) + _n_changed(theirs.given, theirs.keys, of_bulk),
+        "n_other_case": _n_changed(theirs.keys, partners, of_bulk) - n_respelled,
+        "n_tidied": n_tidied + n_respelled,
         "dates": np.array(list(filter(re.compile(DATE).match, unmatched)), str),
     }
+    if ids is not None:
+        # Kept so that the bulk can be read again as the fit saw it.
+        used = np.flatnonzero(of_bulk >= 0)
+        record["map"] = {"id": np.array(ids.given, object)[used], "gene_id": np.array(partners, object)[used]}
     return GeneMatch(table, of_reference, of_bulk, record)
 
 
@@ -142,7 +168,7 @@ def report(match: GeneMatch, bulk_names: pd.Index, *, dates_reported: bool) -> N
     """Log what was matched, and warn of names that suggest a mistake."""
     logger.info(
         "Matched %(n_shared)d genes (reference %(reference_column)s, bulk %(bulk_column)s): %(n_other_case)d in another"
-        " letter case, %(n_tidied)d without spaces or versions. Summed %(n_merged_reference)d duplicates in the"
+        " letter case, %(n_tidied)d without spaces, versions or dots. Summed %(n_merged_reference)d duplicates in the"
         " reference and %(n_merged_bulk)d in the bulk. Dropped %(n_dropped_reference)d and %(n_dropped_bulk)d.",
         match.record,
     )
@@ -159,20 +185,54 @@ def report(match: GeneMatch, bulk_names: pd.Index, *, dates_reported: bool) -> N
         logger.warning("Left out bulk genes that a spreadsheet has turned into dates: %s.", listing(dates))
 
 
-def _text(names: Any) -> list[str]:
-    values = np.asarray(names, object)
-    # A column of integers turns into floats where some are missing.
-    return [
-        name if type(name) is str else "" if missing else str(name).removesuffix(".0")
-        for name, missing in zip(values.tolist(), pd.isna(values).tolist(), strict=True)
-    ]
+def _translate(bulk: pd.DataFrame, preferred: str | None, gene_map: pd.DataFrame) -> tuple[_Names, list[_Names]]:
+    """Return the bulk's IDs, and their genes by each column of the map."""
+    columns = _name_columns(bulk, preferred)
+    if preferred not in bulk.columns:  # Probes may be numbered like rows.
+        columns = [_Names(INDEX, bulk.index), *(names for names in columns if names.label != INDEX)]
+    own, position, n_found = find_ids(gene_map, [names.given for names in columns])
+    if not n_found:
+        raise TooFewGenesError(
+            f"{spelled('gene_map')} has none of the bulk's IDs ({listing(bulk.index, 3)}); it starts with "
+            f"{listing(gene_map.to_numpy()[:2].ravel())}. Pass the annotation with which the bulk was made."
+        )
+    ids = columns[own]
+    return ids, [_Names(ids.label, genes, heading) for heading, genes in translations(gene_map, position, ids.given)]
 
 
-def _tidied(names: list[str]) -> list[str]:
-    return [
-        found[1].upper() if name[:1] in "Ee" and (found := _ENSEMBL.fullmatch(name)) else name
-        for name in map(str.strip, names)
-    ]
+def _advice(names: pd.Index) -> str:
+    gene_map = f"{assigned('gene_map')} (a table, a GTF or a GEO platform file)"
+    if any(_TRANSCRIPT.match(name) for name in gene_names.text(names[:20])):
+        return f", which are transcripts. Sum them to genes with {gene_map}."
+    return (
+        f". Translate probes, transcripts or another kind of name with {gene_map}. If a var column holds the "
+        f"right names, pass it as {assigned('gene_symbols')}; {INDEX!r} means the index, even if it holds numbers."
+    )
+
+
+def _advice_on_map(translated: list[_Names]) -> str:
+    genes = max((list(filter(None, names.keys)) for names in translated), key=len)
+    return (
+        f", of which {spelled('gene_map')} gives {len(genes):,} one gene ({listing(genes[:3])}). "
+        "It must lead from all of the bulk's IDs to the reference's names."
+    )
+
+
+def _one_kind(ours: _Names, theirs: _Names) -> bool:
+    """Whether two lists are not just numbers that overlap by chance, as those of probes do with Entrez IDs."""
+    if not (ours.numbers or theirs.numbers):
+        return True
+    headings = [names.heading or names.label for names in (ours, theirs)]
+    if sum(bool(_PROBES.search(heading)) for heading in headings) == 1:
+        return False
+    first, second = ({int(key) for key in names.keys if key.isdecimal()} for names in (ours, theirs))
+    both, either = first & second, first | second
+    if all(map(_NUMERIC_IDS.search, headings)) or len(both) > 0.9 * len(either):
+        return True
+    # Lists of one kind have their gaps in the same places. Unrelated ones as often have one's gap at the other's ID.
+    agreeing = sum(number + 1 not in either for number in both)
+    opposed = sum(number + 1 in second and number + 1 not in first for number in first - second)
+    return bool(agreeing > 2 * opposed and agreeing - opposed > 3 * np.sqrt(agreeing + opposed))
 
 
 def _all_digits(names: list[str]) -> bool:
@@ -190,7 +250,7 @@ def _pairs(reference: pd.DataFrame, bulk: pd.DataFrame, preferred: str | None) -
 
 def _name_columns(var: pd.DataFrame, preferred: str | None) -> list[_Names]:
     """Return the columns that could name genes, likeliest first. Row numbers would match other numbers by accident."""
-    index = _Names(INDEX, var.index)
+    index = _Names(INDEX, var.index, str(var.index.name))
     if preferred in var.columns:
         return [_Names(str(preferred), var[preferred])]
     if preferred == INDEX:
@@ -208,7 +268,7 @@ def _could_be_names(label: str, values: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(values) and not numeric_ids:
         return False
     # Chromosomes and biotypes repeat, and lengths are numbers even when they are stored as text.
-    names = [name for name in _text(values) if name]
+    names = [name for name in gene_names.text(values) if name]
     distinct = Counter(names)
     # The commonest entry may be a placeholder for genes that have no such name.
     n_named = len(names) - max(distinct.values(), default=0)
@@ -226,15 +286,6 @@ def _only_unnamed(shared: set[str], *sides: list[str]) -> bool:
 
 def _n_changed(before: list[str], after: list[str], genes: Ints) -> int:
     return 0 if before == after else int((np.array(before, object) != np.array(after, object))[genes >= 0].sum())
-
-
-def _partners(keys: list[str], names: list[str]) -> list[str]:
-    """Give each name its key. Case is ignored unless it tells two genes apart, as in the fly's dl and Dl."""
-    known = set(keys)
-    unclaimed = known - set(names)
-    spellings = Counter(key.upper() for key in unclaimed)
-    folded = {key.upper(): key for key in unclaimed if spellings[key.upper()] == 1}
-    return [name if name in known else folded.get(name.upper(), "") for name in names]
 
 
 def _in_order(shared: set[str], matched: _Names, var: pd.DataFrame) -> tuple[list[str], list[str]]:

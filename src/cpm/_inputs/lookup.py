@@ -1,6 +1,6 @@
 """Look up columns, coordinates and selections by the names that users give."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,8 +10,13 @@ from anndata import AnnData
 from scipy import sparse
 
 from cpm._errors import InputKeyError, InputTypeError, InputValueError
+from cpm._inputs.cluster_files import shared_files
 from cpm._messages import listing
+from cpm._parallel import in_task
 from cpm._types import Floats, Ints, Selection
+
+# The name of the state space in which all cells of a type are alike.
+NO_STATES = "types alone"
 
 
 def unknown(name: Any, where: str, known: Iterable[Any]) -> InputKeyError:
@@ -23,19 +28,32 @@ def unknown(name: Any, where: str, known: Iterable[Any]) -> InputKeyError:
 
 def in_memory(table: Any) -> pd.DataFrame:
     """Load an `obs` or `var` table that was opened lazily."""
-    return table if isinstance(table, pd.DataFrame) else table.to_memory()
+    return loaded(table)
+
+
+def gene_table(var: Any) -> pd.DataFrame:
+    """Load a `var` table. SeuratDisk numbers its rows, and leaves their names in a column `_index`."""
+    var = in_memory(var)
+    if "_index" not in var.columns:
+        return var
+    if var.index.astype(str).str.isdecimal().all():
+        return var.drop(columns="_index").set_axis(pd.Index(var["_index"].tolist()))
+    return var
 
 
 def loaded(value: Any) -> Any:
     """Load an array or a table that is held lazily, on disk or in Dask."""
     if hasattr(value, "to_memory"):
+        shared_files(getattr(value, "ds", None))
         return value.to_memory()
     if not isinstance(getattr(value, "dask", None), Mapping):
         return value
     import dask
 
+    shared_files(value)
     # Our own threads already run side by side, unless the user has chosen a scheduler.
-    return value.compute(scheduler=dask.config.get("scheduler", None) or "synchronous")
+    chosen = None if in_task() else dask.config.get("scheduler", None)
+    return value.compute(scheduler=chosen or "synchronous")
 
 
 def column(table: Any, name: str, where: str) -> pd.Series:
@@ -58,14 +76,28 @@ def numeric(values: Any, what: str) -> Floats:
         raise InputTypeError(f"{what} must hold numbers.") from None
 
 
+def space_name(use_rep: str | Sequence[str]) -> str:
+    """Name a state space in one string, which results keep and `coordinates` looks up."""
+    names = list(use_rep) if pd.api.types.is_list_like(use_rep, allow_sets=False) else [use_rep]
+    if not all(isinstance(name, str) for name in names):
+        raise InputTypeError("use_rep takes names: of an obsm entry, or of obs columns. Store the coordinates there.")
+    if len(names) > 1 and (odd := [name for name in map(str, names) if "," in name]):
+        raise InputValueError(f"use_rep cannot list columns with a comma in their name. Rename {listing(odd)}.")
+    return ",".join(map(str, names)) or NO_STATES
+
+
 def coordinates(adata: AnnData, name: str) -> Floats:
-    """Return cells x dimensions from an `obsm` key (with or without `X_`) or a numeric `obs` column."""
+    """Return cells x dimensions from an `obsm` key (with or without `X_`), or the `space_name` of `obs` columns."""
     if name in adata.obsm:
         values = adata.obsm[name]
     elif name in list(adata.obs.columns):
         values = column(adata.obs, name, "adata.obs")
     elif f"X_{name}" in adata.obsm:
         values = adata.obsm[f"X_{name}"]
+    elif name == NO_STATES:
+        values = np.zeros(adata.n_obs, np.float32)
+    elif isinstance(name, str) and "," in name:
+        values = pd.concat([column(adata.obs, part.strip(), "adata.obs") for part in name.split(",")], axis=1)
     else:
         raise unknown(name, "adata.obsm or adata.obs", [*adata.obsm, *adata.obs.columns])
     values = numeric(values, f"The coordinates {name!r}")

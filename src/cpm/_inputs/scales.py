@@ -119,6 +119,15 @@ def constant(totals: Floats) -> bool:
     return len(totals) > 1 and bool(np.ptp(totals) < 1e-4 * totals.mean())
 
 
+def normalised(steps: Floats, batches: Ints) -> Mask:
+    """Which cells were scaled one by one: a count is worth more in them than in others of their batch, or less."""
+    # Aligners that share a read between genes leave halves and thirds.
+    of_counts = integers(steps) | integers(1 / steps)
+    varied = [batch for batch in np.unique(batches) if not constant(steps[batches == batch])]
+    scaled = ~of_counts & np.isin(batches, varied) & (np.bincount(batches)[batches] > 1)
+    return scaled & (scaled.sum() >= MIN_WITNESSES)
+
+
 def resolve_scale(
     rows: sparse.csr_array,
     declared: str,

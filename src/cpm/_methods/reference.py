@@ -1,5 +1,6 @@
 """A reference as the user gave it, as cells or already summarised, on its way to a `Summary`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,10 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._errors import InputTypeError, InputValueError
-from cpm._inputs.cells import Cells, read_cells
+from cpm._inputs.cells import Cells, check_unchanged, read_cells
 from cpm._inputs.expression import Expression, read_expression
 from cpm._inputs.genes import merging
-from cpm._inputs.lookup import column, select
+from cpm._inputs.lookup import NO_STATES, column, select, space_name
 from cpm._messages import assigned, listing, logger, spelled
 from cpm._methods.estimators import DEFAULT_METHOD, Summary, check_batches, estimator, make_settings
 from cpm._parallel import Workers
@@ -93,7 +94,7 @@ def read_reference(
     saved: SavedReference | None,
     *,
     method: str,
-    use_rep: str | None,
+    use_rep: str | Sequence[str] | None,
     groupby: str | None,
     layer: str | None,
     use_raw: bool,
@@ -104,6 +105,11 @@ def read_reference(
     """Check all that can be checked without reading the reference. `saved` is the summary that it holds, if any."""
     if not isinstance(adata, AnnData):
         raise InputTypeError(f"adata must be an AnnData of single cells, not {type(adata).__name__}.")
+    if use_rep is not None:
+        use_rep = space_name(use_rep)
+    elif not saved:
+        use_rep = "X_pca" if "X_pca" in adata.obsm else NO_STATES
+        logger.info("The state space is %r. Choose another with %s.", use_rep, spelled("use_rep"))
     params = {
         "use_rep": use_rep,
         "groupby": groupby,
@@ -119,14 +125,16 @@ def read_reference(
         for name, value in given.items():
             if value:
                 _require_same(name, value, used.get(name))
+        check_unchanged(adata, summary.cells, summary.params["use_rep"], summary.params.get("groupby"))
         return saved
-    if use_rep is None:
+    if use_rep == NO_STATES and groupby is None:
         raise InputTypeError(
-            f"{spelled('use_rep')} is required: the obsm key or numeric obs column that holds the cells' states. "
-            f"adata.obsm has: {listing(adata.obsm)}."
+            f"There is nothing to estimate. Name the cell types with {spelled('groupby')}, their states with "
+            f"{spelled('use_rep')}, or both. adata.obs has {listing(adata.obs.columns)}, and adata.obsm "
+            f"{listing(adata.obsm)}."
         )
     check_batches(method, donor=donor, batch=batch)
-    cells, left_out = read_cells(adata, use_rep, groupby, donor, batch)
+    cells, left_out = read_cells(adata, str(use_rep), groupby, donor, batch)
     expression = read_expression(adata, layer=layer, use_raw=use_raw, scale=scale, batches=cells.batches)
     return CellReference(str(method), expression, cells, left_out, params)
 

@@ -24,6 +24,7 @@ def observed_values(result: Result, bulk: AnnData | pd.DataFrame, samples: Ints)
         layer=result.params.get("bulk_layer"),
         scale=scale if scale in BULK_SCALES else "auto",
         gene_symbols=column,
+        gene_map=pd.DataFrame(stored) if (stored := result.inputs["genes"].get("map")) else None,
     )
     genes = pd.Index(loaded.genes.table["key"].tolist()).get_indexer(keys)
     if (genes < 0).any():

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from cpm._errors import InputKeyError, InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.disk import holds_open_file
 from cpm._inputs.lookup import loaded
-from cpm._inputs.names import storable_columns, storable_index, storable_name
+from cpm._inputs.names import repaired_name, storable_columns, storable_index, storable_name
 from cpm._messages import assigned, listing, spelled, warn
 from cpm._methods.estimators import Summary, estimator
 from cpm._methods.reference import SavedReference
@@ -114,10 +117,12 @@ def write_study(adata: AnnData, key: str, name: str, study: dict[str, Any]) -> N
 
 def write_summary(adata: AnnData, summary: Summary, var: pd.DataFrame) -> None:
     """Store a summarised reference, whose genes are those of `var`."""
+    label = var.index.name if storable_name(var.index.name) and var.index.name not in var.columns else None
     entry = {
         **_header(summary.method, summary.cells, summary.params, summary.inputs),
         "n_obs": adata.n_obs,
-        "var": _storable_table(var),
+        # Any column may be the one that matches a bulk's genes, and the index's name tells what its numbers are.
+        "var": _storable_table(var.rename(columns=lambda name: repaired_name(str(name), "names"))).rename_axis(label),
         "statistics": _arrays(summary.statistics),
         # As text, because the names of cell types cannot be keys in a file.
         "settings": json.dumps(summary.settings, default=lambda number: number.item()),
@@ -151,12 +156,14 @@ def _header(method: str, cells: Cells, params: dict[str, Any], inputs: dict[str,
         "method": method,
         "params": {name: value for name, value in params.items() if value is not None},
         "inputs": inputs,
-        "stamp": cells.stamp(),
         "groups": storable_index(cells.groups).to_numpy(copy=True),
     }
 
 
 def _write(adata: AnnData, key: str, entry: dict[str, Any], cells: Cells) -> None:
+    # The cells carry a checksum of all that was fitted, small enough for a float32, to show whose they are.
+    fitted = {name: entry[name] for name in ("groups", "model", "statistics", "samples") if name in entry}
+    entry = {**entry, "stamp": _checksum({"types": cells.types, "positions": cells.positions, **fitted}) % 2**24}
     # A copy, so that recomputing the embedding or relabelling the cells cannot silently change the result.
     adata.obsm[_position_key(key)] = cells.pack(entry["stamp"])
     # A new mapping, because `AnnData(..., uns=other.uns)` shares the old one with another object.
@@ -164,17 +171,29 @@ def _write(adata: AnnData, key: str, entry: dict[str, Any], cells: Cells) -> Non
 
 
 def _open(adata: AnnData, key: str) -> tuple[Mapping[str, Any], Cells]:
-    stored = up_to_date(adata.uns[key], key)
+    stored = adata.uns[key]
     if _position_key(key) not in adata.obsm:
         raise InputKeyError(f"adata.obsm[{_position_key(key)!r}] is part of the result, but is gone. Run cpm again.")
-    groups = pd.Index(loaded(stored["groups"]).tolist())
-    cells = Cells.unpack(np.asarray(loaded(adata.obsm[_position_key(key)])), groups, int(loaded(stored["stamp"])))
+    cells = None
+    if "stamp" in stored:  # A concatenation that keeps what its parts agree on leaves none.
+        stored = up_to_date(stored, key)
+        groups = pd.Index(loaded(stored["groups"]).tolist())
+        cells = Cells.unpack(np.asarray(loaded(adata.obsm[_position_key(key)])), groups, int(loaded(stored["stamp"])))
     if cells is None:
         raise InputValueError(
             f"adata.uns[{key!r}] was not fitted on these cells, as happens when objects with separate results are "
             "concatenated. Run cpm again."
         )
     return stored, cells
+
+
+def _checksum(value: Any, start: int = 0) -> int:
+    if isinstance(value, pd.DataFrame):
+        value = {"index": value.index, **dict(value.items())}
+    if isinstance(value, Mapping):
+        return reduce(lambda checksum, part: _checksum(part, checksum), value.values(), start)
+    array = np.ascontiguousarray(value.data if sparse.issparse(value) else value)
+    return crc32(repr(array.tolist()).encode() if array.dtype == object else array.ravel().view(np.uint8).data, start)
 
 
 def _arrays(record: Any) -> dict[str, Any]:

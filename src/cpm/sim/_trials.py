@@ -160,7 +160,7 @@ def _read_donors(adata: AnnData, donor: str, cells: Cells) -> tuple[Ints, Cells]
 def _rows_of(expression: Expression, rows: Ints) -> Expression:
     if len(rows) == len(expression.obs_names):
         return expression
-    aligned = {name: getattr(expression, name) for name in ("matrix", "counts", "factors", "obs_names")}
+    aligned = {name: getattr(expression, name) for name in ("matrix", "counts", "factors", "obs_names", "batches")}
     return replace(expression, **{name: whole[rows] for name, whole in aligned.items() if whole is not None})
 
 

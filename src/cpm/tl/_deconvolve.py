@@ -1,6 +1,8 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +15,7 @@ from cpm._errors import InputValueError
 from cpm._inputs import genes
 from cpm._inputs.batches import BulkBatch
 from cpm._inputs.bulk import load_bulk
+from cpm._inputs.gene_map import GeneMap, as_table
 from cpm._inputs.lookup import select
 from cpm._inputs.names import storable_index
 from cpm._limits import MAX_ARRAY_BYTES
@@ -31,7 +34,7 @@ def deconvolve(
     adata: AnnData,
     bulk: AnnData | pd.DataFrame,
     *,
-    use_rep: str | None = None,
+    use_rep: str | Sequence[str] | None = None,
     groupby: str | None = None,
     donor: str | None = None,
     batch: str | None = None,
@@ -44,6 +47,7 @@ def deconvolve(
     scale: Literal["auto", "linear", "log1p", "log2p1"] = "auto",
     bulk_scale: Literal["auto", "linear", "log1p", "log2p1", "log2p0.001", "log2", "log2ratio"] = "auto",
     gene_symbols: str | None = None,
+    gene_map: GeneMap | None = None,
     mask_var: Selection | None = None,
     max_map_bytes: float = 1e9,
     independent: bool | None = None,
@@ -63,8 +67,8 @@ def deconvolve(
     bulk
         Samples x genes. A DataFrame may also have genes in rows.
     use_rep
-        The state space: an `obsm` key with any number of columns, or a numeric `obs` column.
-        Required, unless `adata` is a summarised reference.
+        The state space: an `obsm` key with any number of columns, or one or more numeric `obs` columns. None
+        means `"X_pca"` if it is there, and otherwise types alone, as does `[]`. A summary brings its own.
     groupby
         The `obs` column of cell types. Positions compare only within a type. None means one type.
     donor
@@ -89,6 +93,10 @@ def deconvolve(
         `"log2p0.001"` is log2(x + 0.001), and `"log2ratio"` is log2(sample / control).
     gene_symbols
         The `var` column to match genes on. By default, the pair of columns that shares the most genes.
+    gene_map
+        Translates the bulk's probes, transcripts or other IDs into the reference's genes: a dict, a Series, a
+        DataFrame, or the path of a table, a GTF or a GEO platform file. The IDs of one gene are summed, and those of
+        no gene or of several are left out.
     mask_var
         The reference genes to use: a boolean `var` column, a mask or names.
     max_map_bytes
@@ -155,7 +163,14 @@ def deconvolve(
     storage.check_writable(adata, copy)
     mask = gene_mask(adata, reference.var, mask_var)
     samples = load_bulk(
-        bulk, reference.var, layer=bulk_layer, scale=bulk_scale, gene_symbols=gene_symbols, mask=mask, batch=bulk_batch
+        bulk,
+        reference.var,
+        layer=bulk_layer,
+        scale=bulk_scale,
+        gene_symbols=gene_symbols,
+        mask=mask,
+        batch=bulk_batch,
+        gene_map=_map_table(gene_map),
     )
     controls = np.zeros(len(samples.obs), bool)
     if control is not None:
@@ -164,6 +179,10 @@ def deconvolve(
         raise InputValueError("The only sample is the control, so there is nothing to compare. Leave control out.")
     genes.report(samples.genes, samples.gene_names, dates_reported="read_bulk" in getattr(bulk, "uns", {}))
     logger.info("Read the bulk as %s.", samples.scale.name)
+    if samples.n_clipped:
+        logger.warning(
+            "Clipped %d negative values of the bulk at zero, as left by batch correction.", samples.n_clipped
+        )
 
     with single_threaded_blas():
         summary = reference.summarize(samples.genes.of_reference, settings=options, seed=seed, workers=workers)
@@ -188,9 +207,18 @@ def deconvolve(
             **summary.inputs,
             "bulk_scale": samples.scale.name,
             "bulk_transposed": samples.transposed,
+            "n_clipped": samples.n_clipped,
             "genes": samples.genes.record,
         },
     )
     adata = adata.copy() if copy else adata
     storage.write_result(adata, key_added, result, min(max_map_bytes, MAX_ARRAY_BYTES), workers.n_threads)
     return adata if copy else None
+
+
+def _map_table(gene_map: GeneMap | None) -> pd.DataFrame | None:
+    if isinstance(gene_map, str | PathLike):
+        from cpm.io._gene_map import read_gene_map  # Most calls need no file reader.
+
+        return read_gene_map(Path(gene_map).expanduser())
+    return None if gene_map is None else as_table(gene_map)

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Literal
@@ -21,7 +21,7 @@ from cpm._types import Seed
 def summarize(
     adata: AnnData,
     *,
-    use_rep: str,
+    use_rep: str | Sequence[str] | None = None,
     groupby: str | None = None,
     donor: str | None = None,
     batch: str | None = None,
@@ -77,10 +77,11 @@ def summarize(
         summary = reference.summarize(last_copies(reference.var), settings=options, seed=seed, workers=workers)
     # Embeddings are kept for plots. Wider arrays would outweigh the summary.
     embeddings: Any = adata.obsm
+    space = summary.params["use_rep"]
     obsm = {
         name: loaded(value).copy()
         for name, value in embeddings.items()
-        if name in (use_rep, f"X_{use_rep}") or (name.startswith("X_") and value.shape[-1] <= 3)
+        if name in (space, f"X_{space}") or (name.startswith("X_") and value.shape[-1] <= 3)
     }
     colors = {name: deepcopy(loaded(value)) for name, value in adata.uns.items() if str(name).endswith("_colors")}
     light = AnnData(obs=loaded(adata.obs).copy(), obsm=obsm, uns=colors)
