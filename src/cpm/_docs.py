@@ -26,6 +26,10 @@ _TEXT = {
     "groupby": "Any `obs` column, such as finer clusters. None means the types that the map was fitted with.",
     "along": "A numeric `obs` column, or an `obsm` key with one column. None means the state space.",
     "phenotype": "The phenotype, or the `key_added` of the association. Not needed where there is only one.",
+    "within": (
+        '`"type"` takes each state as a share of its own type. A list of types takes shares of that compartment, and '
+        "leaves other cells out. Scores are taken less the mean of the type or the compartment. None means all cells."
+    ),
     "n_bootstraps": "The number of resamples of the samples.",
     "drawn_groups": "The cell types to draw. None means all.",
     "ncols": "The number of panels in a row.",

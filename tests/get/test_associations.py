@@ -46,7 +46,8 @@ def test_the_bootstrap_of_a_bin_agrees_with_scipy(study):
 
 
 def test_a_bin_of_one_cell_has_that_cell_s_p_value(study):
-    adata, _ = study
+    adata, bulk = study
+    cpm.tl.associate(adata, bulk, "y", n_permutations=1000)
     table = cpm.get.association_bins(adata[40:80], group="B", n_bins=40, spacing="count")
     np.testing.assert_allclose(table["pval"], adata.obs["cpm_y_pval"].iloc[40:80])
     assert table["sd"].isna().all()

@@ -20,7 +20,7 @@ def study():
     values = rng.normal(size=(60, 25)) + np.outer(np.linspace(-1, 2, 60), y)
     adata, bulk = planted(values, types=list("AB") * 30, annotations={"y": y})
     adata.obsm["X_umap"] = rng.normal(size=(60, 2))
-    cpm.tl.associate(adata, bulk, "y")
+    cpm.tl.associate(adata, bulk, "y", n_permutations=1000)
     return adata, bulk
 
 

@@ -17,6 +17,11 @@ def design_of(phenotype, covariates=None, ranked=False):
     return Design.build(np.asarray(phenotype, float), covariates, ranked=ranked)
 
 
+def fdr_of(values, design, rng, n_permutations=199):
+    test, (rows, varies) = PermutationTest(design, n_permutations, rng), design.standardize(values)
+    return test.tally(rows, varies).pooled_fdr(test.pooled_null(rows[varies], rng))
+
+
 def tally_of(values, design, rng, n_permutations=199):
     return PermutationTest(design, n_permutations, rng).tally(*design.standardize(values))
 
@@ -37,6 +42,7 @@ def test_p_values_match_an_exhaustive_test_with_its_ties():
     rng = np.random.default_rng(0)
     values = (rng.normal(size=(30, 6)) + np.repeat([0, 2], 3)).astype(np.float32)
     centred = values - values.mean(axis=1, keepdims=True, dtype=float)
+    # With groups of one size, studentising does not change the order of the gaps.
     gaps = np.abs([centred[:, list(half)].sum(axis=1) for half in combinations(range(6), 3)])
     tally = tally_of(values, design_of(np.repeat([0, 1], 3)), rng, 20_000)
     np.testing.assert_allclose(tally.pval, (gaps >= gaps[0] - 1e-9).mean(axis=0), atol=0.012)
@@ -44,19 +50,21 @@ def test_p_values_match_an_exhaustive_test_with_its_ties():
 
 def test_fdr_matches_benjamini_hochberg_where_the_t_test_holds():
     rng = np.random.default_rng(0)
-    phenotype = rng.normal(size=40)
-    values = rng.normal(size=(400, 40)) + np.outer(np.arange(400) < 80, 0.5 * phenotype)
-    expected = stats.false_discovery_control(stats.pearsonr(values, phenotype[None], axis=1).pvalue)
-    np.testing.assert_allclose(tally_of(values, design_of(phenotype), rng, 2000).fdr(), expected, atol=0.01)
+    phenotype = np.repeat([0, 1], 20)
+    values = rng.normal(size=(400, 40)) + np.outer(np.arange(400) < 80, phenotype)
+    expected = stats.false_discovery_control(stats.ttest_ind(values[:, :20], values[:, 20:], axis=1).pvalue)
+    found = fdr_of(values, design_of(phenotype), rng, 2000)
+    # No rate is below its own p-value, which is noisier than the pooled one.
+    np.testing.assert_allclose(found[expected < 0.8], expected[expected < 0.8], atol=0.01)
 
 
 def test_a_rare_state_can_be_discovered():
     rng = np.random.default_rng(0)
     phenotype, values = rng.normal(size=40), rng.normal(size=(3000, 40))
     values[0] += 3 * phenotype
-    tally = tally_of(values, design_of(phenotype), rng)
-    assert np.flatnonzero(tally.fdr() < 0.02).tolist() == [0]
-    assert (tally.fdr() >= tally.pval).all()
+    fdr = fdr_of(values, design_of(phenotype), np.random.default_rng(1))
+    assert np.flatnonzero(fdr < 0.02).tolist() == [0]
+    assert (fdr >= tally_of(values, design_of(phenotype), np.random.default_rng(1)).pval).all()
 
 
 def test_a_covariate_that_drives_both_sides_gives_no_excess_of_small_p_values():
@@ -76,7 +84,7 @@ def test_rounding_noise_is_not_correlated(ranked):
     values = np.array([np.zeros(20), 0.3 + 3e-8 * phenotype, 5 * covariate, phenotype], np.float32)
     tally = tally_of(values, design_of(phenotype, covariate[:, None], ranked), rng)
     np.testing.assert_allclose(tally.r, [np.nan, np.nan, np.nan, 1], atol=1e-6)
-    assert np.isnan([tally.pval[:3], tally.fdr()[:3]]).all()
+    assert np.isnan([tally.pval[:3], fdr_of(values, design_of(phenotype, covariate[:, None], ranked), rng)[:3]]).all()
 
 
 def test_vanishing_fractions_are_right_or_nan():

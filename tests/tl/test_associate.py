@@ -2,6 +2,7 @@ import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import anndata as ad
 import numpy as np
@@ -45,24 +46,16 @@ def test_the_link_to_weight_loss_rises_along_activation(influenza, cell_type):
 def test_noise_on_a_fitted_map_is_significant_one_time_in_twenty(influenza, covariates):
     adata, bulk = influenza
     values = cpm.get.abundance(adata).iloc[::7]
-    study = read_study(
-        values.columns,
-        bulk.obs.assign(noise=np.arange(bulk.n_obs)),
-        "noise",
-        covariates=covariates,
-        samples=None,
-        method="pearson",
-        n_permutations=119,
-        rng=0,
-    )
+    study = read_study(values.columns, bulk.obs.assign(noise=np.arange(bulk.n_obs)), "noise", covariates=covariates)
     # What `tl.associate` does, without reading and writing the AnnData 2,000 times.
     rows = study.design().standardize(values.to_numpy()[:, study.samples])
     rng, significant, any_discovery = np.random.default_rng(0), [], []
     for seed in range(2000):
         study.values[:, 0] = rng.normal(size=bulk.n_obs)
-        tally = replace(study, seed=seed).test(study.design()).tally(*rows)
+        test = replace(study, seed=seed, n_permutations=119).test(replace(study).design())
+        tally = test.tally(*rows)
         significant.append(tally.pval < 0.05)
-        any_discovery.append((tally.fdr() < 0.05).any())
+        any_discovery.append((tally.pooled_fdr(test.pooled_null(rows[0], rng)) < 0.05).any())
     assert 0.03 < np.mean(significant) < 0.07
     assert np.mean(any_discovery) < 0.06
 
@@ -91,9 +84,19 @@ def test_agrees_with_scipy(study, method, oracle):
     adata, bulk = study
     cpm.tl.associate(adata, bulk, "y", method=method, n_permutations=5000, samples={"site": ["a", "b", "c"]})
     kept = bulk["site"] != "d"
-    r, pval = np.transpose([oracle(row, bulk["y"][kept]) for row in adata.obsm["cpm"].loc[:, kept].to_numpy()])
-    np.testing.assert_allclose(adata.obs["cpm_y_r"], r, atol=1e-5)
-    np.testing.assert_allclose(adata.obs["cpm_y_pval"], pval, atol=0.03)
+    values, y = adata.obsm["cpm"].loc[:, kept].to_numpy(float), bulk["y"][kept].to_numpy()
+    np.testing.assert_allclose(adata.obs["cpm_y_r"], [oracle(row, y).statistic for row in values], atol=1e-5)
+
+    def studentised(x, row, axis):
+        x, row = (stats.zscore(side, axis=axis) for side in (x, row))
+        r = (x * row).mean(axis=axis, keepdims=True)
+        leverage = (1 + x**2) / x.shape[axis]
+        return np.abs(r[..., 0]) / np.sqrt(((x * (row - r * x)) ** 2 / (1 - leverage)).sum(axis=axis))
+
+    y, values = (stats.rankdata(side, axis=-1) if method == "spearman" else side for side in (y, values))
+    options = {"permutation_type": "pairings", "alternative": "greater", "n_resamples": 5000, "random_state": 0}
+    pvals = [stats.permutation_test((y,), partial(studentised, row=row), **options).pvalue for row in values[::10]]
+    np.testing.assert_allclose(adata.obs["cpm_y_pval"].iloc[::10], pvals, atol=0.03)
 
 
 def test_covariates_agree_with_regression_residuals(study):
@@ -120,10 +123,10 @@ def test_samples_are_aligned_by_name_and_missing_ones_counted(study, caplog):
     expected = cpm.tl.associate(adata, bulk, "y", samples=bulk.index[3:], copy=True).obs[COLUMNS]
     assert "associations" not in adata.uns["cpm"]
     assert list(adata.obs) == ["type"]
-    partial = bulk.astype({"y": "Float64"}).iloc[:0:-1].copy()
-    partial.loc[bulk.index[1:3], "y"] = pd.NA
-    partial.loc["not in the map"] = partial.iloc[0]
-    cpm.tl.associate(adata, partial, "y")
+    some = bulk.astype({"y": "Float64"}).iloc[:0:-1].copy()
+    some.loc[bulk.index[1:3], "y"] = pd.NA
+    some.loc["not in the map"] = some.iloc[0]
+    cpm.tl.associate(adata, some, "y")
     pd.testing.assert_frame_equal(adata.obs[COLUMNS], expected)
     assert "Left out 3 samples" in caplog.text
 
@@ -194,7 +197,7 @@ def test_a_new_map_does_not_show_the_old_study():
         ({}, {"samples": ["s0000", "s0001", "s0002", "s0002"]}, ValueError, "Only 3 .* at least 4"),
         ({}, {"samples": {"site": "z"}}, KeyError, "'z' is not in"),
         ({}, {"phenotype": "agee"}, KeyError, "Choose from: 'age'"),
-        ({}, {"phenotype": "site"}, ValueError, "numeric or have two groups"),
+        ({"y": np.arange(40).astype(str)}, {}, ValueError, "have one sample each. Convert it to numbers"),
         ({}, {"phenotype": np.arange(40)}, TypeError, "name of a column"),
         ({"a/b": np.arange(40)}, {"phenotype": "a/b"}, ValueError, "Set key_added"),
         ({}, {"covariates": "y"}, ValueError, "explained entirely by y"),

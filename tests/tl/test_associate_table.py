@@ -68,9 +68,10 @@ def test_unusable_events_are_left_out():
 def test_a_table_and_a_map_give_the_same_statistics():
     rng = np.random.default_rng(0)
     adata, bulk = planted(rng.normal(size=(30, 20)), annotations={"y": rng.normal(size=20), "z": rng.normal(size=20)})
-    cpm.tl.associate(adata, bulk, "y", covariates="z")
-    table = cpm.tl.associate_table(adata.obsm["cpm"].T.iloc[::-1], bulk, "y", covariates="z")
-    np.testing.assert_allclose(table[["r", "pval", "fdr"]], adata.obs.filter(like="cpm_y"), atol=2e-3)
+    cpm.tl.associate(adata, bulk, "y", covariates="z", n_permutations=1000)
+    table = cpm.tl.associate_table(adata.obsm["cpm"].T.iloc[::-1], bulk, "y", covariates="z", n_permutations=1000)
+    np.testing.assert_allclose(table[["r", "pval"]], adata.obs[["cpm_y_r", "cpm_y_pval"]], atol=2e-3)
+    np.testing.assert_allclose(table["fdr"], stats.false_discovery_control(table["pval"]), rtol=1e-12)
 
 
 def test_empty_and_incomplete_columns_are_nan_and_empty_samples_left_out():

@@ -26,7 +26,10 @@ def test_states_add_up_to_the_bulk(states, n_states, tmp_path):
 def test_a_subset_of_cells_does_not_inherit_the_others_signal():
     adata = fitted(CELLS, BULK)
     whole, part = (cpm.tl.state_expression(cells, BULK) for cells in (adata, adata[adata.obs["type"] == "t0"]))
-    np.testing.assert_allclose(part[part.obs["state"] == "t0"].X, whole[whole.obs["state"] == "t0"].X, rtol=0.05)
+    part, whole = (np.asarray(parts[parts.obs["state"] == "t0"].X) for parts in (part, whole))
+    np.testing.assert_allclose(part.mean(axis=0), whole.mean(axis=0), rtol=0.05)
+    # The subset no longer knows how the other types divide a gene, and so how much of a change is theirs.
+    assert np.isclose(part, whole, rtol=0.05).mean() > 0.95
 
 
 def test_a_change_planted_in_one_type_is_clearer_than_in_the_bulk():

@@ -1,67 +1,39 @@
-"""Check a phenotype and its covariates, align them with samples by name, and set up their tests."""
+"""Check a phenotype and its design, and align them with samples by name."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from cpm._checks import check_count, draw_seed
+from cpm._checks import draw_seed
 from cpm._errors import InputTypeError, InputValueError
-from cpm._inputs.lookup import column, encode, in_memory, numeric, select
-from cpm._limits import check_size
-from cpm._messages import listing, logger
-from cpm._stats.correlation import MIN_DEGREES_OF_FREEDOM, Bootstrap, Design
-from cpm._stats.permutation import PermutationTest
-from cpm._types import Floats, Ints, Seed, Selection
+from cpm._inputs.covariates import Covariates, is_measurement, measurements
+from cpm._inputs.lookup import column, encode, in_memory, select, unknown
+from cpm._inputs.study import Study, check_draws
+from cpm._messages import listing, logger, warn
+from cpm._stats.correlation import MIN_DEGREES_OF_FREEDOM
+from cpm._stats.subjects import Subjects
+from cpm._types import Floats, Ints, Mask, Seed, Selection
 
-MAX_DRAWS = 1_000_000
-MAX_COVARIATE_LEVELS = 2000
+MAX_GROUPS = 50
+_CELL_PERMUTATIONS = 1000
+_TABLE_PERMUTATIONS = 10_000
+# Large studies get fewer permutations by default, so that those hold no more than so many values.
+_PERMUTED_VALUES = 2 * 10**7
+# Five subjects can be flipped in 32 ways, of which two are as extreme as any.
+_MIN_FLIPPED_SUBJECTS = 6
+_WHERE = "the samples' annotations"
 
 
-class Phenotype(NamedTuple):
-    """The fields of a `Study` that come from the samples' annotations."""
-
-    contrast: str
-    n_left_out: int
-    samples: Ints
+class _Encoded(NamedTuple):
     values: Floats
-
-
-@dataclass(frozen=True)
-class Study:
-    """All that is needed to repeat the tests of one phenotype. Every field can be saved in `uns`."""
-
-    phenotype: str
-    contrast: str  # "b vs a" for two groups, and otherwise empty
-    covariates: str
-    method: str
-    n_permutations: int
-    seed: int
-    n_left_out: int
-    samples: Ints  # positions among the map's samples
-    values: Floats  # samples x (the phenotype, then the encoded covariates)
-
-    @property
-    def label(self) -> str:
-        """The phenotype, in words that give the direction of a correlation."""
-        return f"{self.phenotype} ({self.contrast})" if self.contrast else self.phenotype
-
-    def design(self, resolution: float = 0.0) -> Design:
-        """Take the covariates out of the phenotype."""
-        ranked = self.method == "spearman"
-        return Design.build(self.values[:, 0], self.values[:, 1:], ranked=ranked, resolution=resolution)
-
-    def test(self, design: Design) -> PermutationTest:
-        """Draw the study's permutations, which are the same on every call."""
-        return PermutationTest(design, int(self.n_permutations), np.random.default_rng([int(self.seed), 0]))
-
-    def bootstrap(self, design: Design, n_bootstraps: int) -> Bootstrap:
-        """Draw the study's resamples, which are the same on every call."""
-        _check_draws(n_bootstraps, "n_bootstraps", len(self.samples))
-        return Bootstrap(design, n_bootstraps, np.random.default_rng([int(self.seed), 1]))
+    contrast: str = ""
+    groups: tuple[str, ...] = ()
+    ordered: bool = False
 
 
 def read_study(
@@ -69,56 +41,75 @@ def read_study(
     bulk: AnnData | pd.DataFrame,
     phenotype: str,
     *,
-    covariates: str | Sequence[str] | None,
-    samples: Selection | None,
-    method: str,
-    n_permutations: int,
-    rng: Seed,
+    samples: Selection | None = None,
+    covariates: str | Sequence[str] | None = None,
+    contrast: Sequence[Any] | None = None,
+    subject: str | None = None,
+    event: str | None = None,
+    controls: Any = (),
 ) -> Study:
-    """Set up a study on those samples of `names` that `bulk` annotates in full and `samples` selects."""
-    if method not in ("pearson", "spearman"):
-        raise InputValueError(f"method must be 'pearson' or 'spearman', not {method!r}.")
-    covariates = [covariates] if isinstance(covariates, str) else [] if covariates is None else list(covariates)
-    found = read_phenotype(names, bulk, phenotype, covariates, samples)
-    _check_draws(n_permutations, "n_permutations", len(found.samples))
-    described = (phenotype, found.contrast, ", ".join(map(str, covariates)), method)
-    study = Study(*described, int(n_permutations), draw_seed(rng), found.n_left_out, found.samples, found.values)
-    _check_design(study)
-    if found.n_left_out:
+    """Set up a study on those samples of `names` that `bulk` annotates in full and `samples` selects.
+
+    A group that holds all the `controls`, which are names of samples, is the baseline.
+    """
+    for argument, name in {"phenotype": phenotype, "subject": subject, "event": event}.items():
+        if not isinstance(name, str) and (name is not None or argument == "phenotype"):
+            raise InputTypeError(f"{argument} must be the name of a column. Add the values to bulk.obs first.")
+    if contrast is not None and event is not None:
+        raise InputValueError("With event=, the phenotype is a time and has no groups. Leave out contrast.")
+    annotations = _annotations(bulk)
+    adjusted = Covariates.parse(covariates, annotations.columns)
+    needed = dict.fromkeys(name for name in [phenotype, event, subject, *adjusted.columns] if name is not None)
+    table = pd.concat([column(annotations, name, _WHERE) for name in needed], axis=1)
+    if samples is not None:
+        table = table.iloc[np.unique(select(annotations.index, samples, "samples", annotations))]
+    if contrast is not None:
+        table = _contrasted(table, phenotype, contrast)
+    n_wanted = len(names if samples is None and contrast is None else table)
+    table, positions = _complete(table, names)
+
+    if event is None:
+        is_control = table.index.astype(str).isin(pd.Index(controls).astype(str)) & (contrast is None)
+        encoded = _encode_phenotype(table[phenotype], is_control)
+    else:
+        encoded = _Encoded(_times(table[phenotype]), "hazard")
+    study = Study(
+        *(phenotype, encoded.contrast, ", ".join(map(str, adjusted.given)), "pearson", 0, 0, n_wanted - len(table)),
+        samples=positions,
+        values=np.column_stack([encoded.values, adjusted.encode(table)]),
+        groups=json.dumps(encoded.groups),
+        ordered=encoded.ordered,
+        subjects=np.empty(0, np.intp) if subject is None else pd.factorize(table[subject])[0],
+        events=np.empty(0, np.intp) if event is None else _events(table[event]),
+    )
+    _check_design(study, subject)
+    if study.n_left_out:
         logger.warning(
             "Left out %d samples that lack abundances or a value of %s. %d remain.",
-            *(found.n_left_out, listing([phenotype, *covariates]), len(found.samples)),
+            *(study.n_left_out, listing(needed), len(table)),
         )
     return study
 
 
-def read_phenotype(
-    names: pd.Index, bulk: AnnData | pd.DataFrame, phenotype: str, covariates: Sequence[str], samples: Selection | None
-) -> Phenotype:
-    """Align a phenotype and its covariates with the samples of `names`, and encode them as numbers."""
-    if not isinstance(phenotype, str):
-        raise InputTypeError("phenotype must be the name of a column. Add the values to bulk.obs first.")
-    annotations = _annotations(bulk)
-    table = pd.concat(
-        [column(annotations, name, "the samples' annotations") for name in [phenotype, *covariates]], axis=1
-    )
-    if samples is not None:
-        table = table.iloc[np.unique(select(annotations.index, samples, "samples", annotations))]
-    positions = _align(table.index, names)
-    kept = np.flatnonzero((positions >= 0) & table.notna().all(axis=1).to_numpy())
-    # In order of name, so that the order of the samples does not change the permutations.
-    kept = kept[np.argsort(np.asarray(table.index.astype(str))[kept])]
-    n_left_out = len(names if samples is None else table) - len(kept)
-    if len(kept) < MIN_DEGREES_OF_FREEDOM + 2:
-        raise InputValueError(
-            f"Only {len(kept)} of the selected samples have abundances and values of {listing(table.columns)}, and a "
-            f"correlation needs at least {MIN_DEGREES_OF_FREEDOM + 2}. Select more samples."
+def with_permutations(study: Study, method: str, n_permutations: int | None, rng: Seed, n_rows: int = 0) -> Study:
+    """Add the settings of a permutation test. By default, there are enough to find one of a table's `n_rows`."""
+    if method not in ("pearson", "spearman"):
+        raise InputValueError(f"method must be 'pearson' or 'spearman', not {method!r}.")
+    design, for_tables = study.design(), 0
+    if n_permutations is None:
+        wanted = min(max(_TABLE_PERMUTATIONS, 40 * n_rows), 10 * _TABLE_PERMUTATIONS)
+        n_permutations = _CELL_PERMUTATIONS
+        for_tables = max(n_permutations, min(wanted, _PERMUTED_VALUES // design.responses.size))
+    check_draws(n_permutations, "n_permutations", design.responses.size)
+    if design.clusters and (n_subjects := len(design.clusters.sizes)) < _MIN_FLIPPED_SUBJECTS:
+        warn(
+            f"With {n_subjects} subjects, no p-value can fall below {2 ** (1 - n_subjects):.2g}. Read the effects' "
+            "intervals instead, or make the subject a covariate for a test that speaks of these subjects only."
         )
-
-    response, *others = (values.infer_objects() for _, values in table.iloc[kept].items())
-    values, contrast = _encode_phenotype(response)
-    encoded = np.column_stack([values, *map(_encode_covariate, others)])
-    return Phenotype(contrast, n_left_out, positions[kept], encoded)
+    study = replace(study, method=method, n_permutations=int(n_permutations), n_table_permutations=for_tables)
+    if method == "spearman":
+        _check_phenotype_is_left(study)
+    return replace(study, seed=draw_seed(rng))
 
 
 def _annotations(bulk: AnnData | pd.DataFrame) -> pd.DataFrame:
@@ -145,63 +136,127 @@ def _align(annotated: pd.Index, names: pd.Index) -> Ints:
     return positions
 
 
-def _is_measurement(values: pd.Series) -> bool:
-    return values.dtype.kind in "iuf"
-
-
-def _measurements(values: pd.Series) -> Floats:
-    numbers = numeric(values, repr(values.name))
-    if np.isinf(numbers).any():
+def _complete(table: pd.DataFrame, names: pd.Index) -> tuple[pd.DataFrame, Ints]:
+    """Keep the samples that are among `names` and have every value, and return their positions there."""
+    positions = _align(table.index, names)
+    kept = np.flatnonzero((positions >= 0) & table.notna().all(axis=1).to_numpy())
+    # In order of name, so that the order of the samples does not change the permutations.
+    kept = kept[np.argsort(np.asarray(table.index.astype(str))[kept])]
+    if len(kept) < MIN_DEGREES_OF_FREEDOM + 2:
         raise InputValueError(
-            f"{values.name!r} is infinite in samples {listing(values.index[np.isinf(numbers)])}. "
-            "Set those to NaN to leave them out."
+            f"Only {len(kept)} of the selected samples have abundances and values of {listing(table.columns)}, and a "
+            f"correlation needs at least {MIN_DEGREES_OF_FREEDOM + 2}. Select more samples."
         )
-    return numbers
+    return table.iloc[kept].infer_objects(), positions[kept]
 
 
-def _encode_phenotype(values: pd.Series) -> tuple[Floats, str]:
+def _contrasted(table: pd.DataFrame, phenotype: str, contrast: Sequence[Any]) -> pd.DataFrame:
+    """Keep the samples of two groups, and make the second one the first category."""
+    if (
+        isinstance(contrast, set)
+        or not pd.api.types.is_list_like(contrast)
+        or not len(set(contrast)) == len(contrast) == 2
+    ):
+        raise InputValueError(f"contrast must be two groups of {phenotype!r}, as (tested, baseline), not {contrast!r}.")
+    codes, levels = encode(table[phenotype])
+    for name in contrast:
+        if name not in levels.tolist():
+            raise unknown(name, f"the selected samples' {phenotype!r} (contrast)", levels)
+    tested, baseline = (levels.tolist().index(name) for name in contrast)
+    groups = pd.Categorical.from_codes((codes == tested).astype(int), levels[[baseline, tested]])
+    return table.assign(**{phenotype: groups})[np.isin(codes, [baseline, tested])]
+
+
+def _encode_phenotype(values: pd.Series, is_control: Mask) -> _Encoded:
     codes, levels = encode(values)
     if len(levels) == 1:
         raise InputValueError(
             f"The phenotype {values.name!r} is constant ({listing(levels)}) in these {len(values):,} samples, so "
             "nothing can correlate with it. Select samples in which it varies."
         )
-    if _is_measurement(values):
-        return _measurements(values), ""
-    if len(levels) == 2:
-        return codes.astype(float), f"{levels[1]} vs {levels[0]}"
-    raise InputValueError(
-        f"The phenotype {values.name!r} must be numeric or have two groups, but has {len(levels):,}: "
-        f"{listing(levels)}. Convert it to numbers, or choose two with samples={{{values.name!r}: [..., ...]}}."
-    )
-
-
-def _encode_covariate(values: pd.Series) -> Floats:
-    if _is_measurement(values):
-        return _measurements(values)
-    codes, levels = encode(values)
-    if len(levels) > MAX_COVARIATE_LEVELS:
+    if is_measurement(values):
+        return _Encoded(measurements(values))
+    if len(levels) > 2 and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+        # A stage that no sample has is still a step.
+        steps = values.cat.codes.to_numpy(float)
+        return _Encoded(steps, f"{levels[0]} to {levels[-1]}", tuple(map(str, values.cat.categories)), ordered=True)
+    if len(baseline := np.unique(codes[is_control])) == 1:
+        order = np.argsort(np.arange(len(levels)) != baseline[0], kind="stable")
+        codes, levels = np.argsort(order)[codes], levels[order]
+    alone = levels[np.bincount(codes) == 1]
+    if len(levels) > MAX_GROUPS or (len(levels) > 2 and len(alone)):
+        cause = f"{listing(alone, 3)} have one sample each" if len(alone) else f"the limit is {MAX_GROUPS}"
         raise InputValueError(
-            f"The covariate {values.name!r} has {len(levels):,} groups, and the limit is {MAX_COVARIATE_LEVELS:,}. "
-            "If it is a measurement, convert it to numbers."
+            f"The phenotype {values.name!r} has {len(levels):,} groups, and {cause}. Convert it to numbers if it is "
+            f"a measurement, or choose groups with samples={{{values.name!r}: [...]}}."
         )
-    return (codes[:, None] == np.arange(1, len(levels))).astype(float)
+    contrast = f"{levels[1]} vs {levels[0]}" if len(levels) == 2 else f"{len(levels)} groups"
+    return _Encoded(codes.astype(float), contrast, tuple(map(str, levels)))
 
 
-def _check_design(study: Study) -> None:
-    design = study.design()
+def _times(values: pd.Series) -> Floats:
+    if not is_measurement(values) or (values < 0).any():
+        raise InputValueError(
+            f"With event=, the phenotype {values.name!r} must be the time to the event or to the last visit: numbers "
+            "that are not negative. Convert dates to days since the start."
+        )
+    return measurements(values)
+
+
+def _events(values: pd.Series) -> Ints:
+    levels = encode(values)[1].tolist()
+    if not set(levels) <= {0, 1}:
+        raise InputValueError(
+            f"The event {values.name!r} must be True or 1 where it happened, and False or 0 where the time is "
+            f"censored, but holds {listing(levels)}. Convert it, as in bulk.obs[{values.name!r}] == {levels[-1]!r}."
+        )
+    events = np.array(values.tolist(), np.intp)
+    if events.sum() < 2:
+        raise InputValueError(
+            f"The event {values.name!r} happened in {events.sum()} of these samples, and a test needs at least 2. "
+            "Check that 1 marks the event."
+        )
+    return events
+
+
+def _check_design(study: Study, subject: str | None) -> None:
+    if subject is not None:
+        subjects = Subjects(study.subjects)
+        varies = subjects.varies(
+            np.vstack([study.values[:, 0], study.events]) if study.is_survival else study.values.T[:1]
+        )
+        if study.is_survival and varies.any():
+            raise InputValueError(
+                f"The time or the event differs between the samples of {varies.sum():,} subjects. Give each subject "
+                "one outcome, or choose one visit with samples=."
+            )
+        if len(varies) < (fewest := 2 if varies.any() else MIN_DEGREES_OF_FREEDOM + 2):
+            raise InputValueError(
+                f"subject={subject!r} names {len(varies)} subject(s), and this test needs at least {fewest}. "
+                "Name the column that tells donors apart."
+            )
+    # Without the outcome, whose model cannot be fitted to too few samples.
+    design = replace(study, events=study.events[:0]).design()
     if (missing := MIN_DEGREES_OF_FREEDOM - design.degrees_of_freedom) > 0:
+        n_units, units = len(design.basis), "subjects" if design.averaged else "samples"
+        cause = f"the covariates ({study.covariates})" if study.covariates else "these groups and subjects"
         raise InputValueError(
-            f"{len(study.samples):,} samples are too few for the covariates ({study.covariates}), which need at least "
-            f"{len(study.samples) + missing:,}. Use fewer covariates, or fewer groups in them."
+            f"{n_units:,} {units} are too few for {cause}, which need at least {n_units + missing:,}. "
+            "Use fewer covariates, or fewer groups."
         )
-    if not design.response.any():
-        cause = (
-            f"explained entirely by {study.covariates}. Leave that out" if study.covariates else "constant. Check it"
+    if study.is_survival and np.isnan(study.response).any():
+        raise InputValueError(
+            f"The covariates ({study.covariates}) predict these {study.events.sum():,} events perfectly, so a Cox "
+            "model cannot be fitted. Use fewer covariates."
         )
-        raise InputValueError(f"The phenotype {study.phenotype!r} is {cause}.")
+    _check_phenotype_is_left(study)
 
 
-def _check_draws(n_draws: Any, argument: str, n_samples: int) -> None:
-    check_count(argument, n_draws, 2, MAX_DRAWS)
-    check_size(24 * int(n_draws) * n_samples, f"{argument}={n_draws:,} on {n_samples:,} samples", "Lower it.")
+def _check_phenotype_is_left(study: Study) -> None:
+    design = study.design()
+    if design.span.shape[1] < len(design.contrasts):
+        culprit = study.covariates or ("the subjects" if design.paired else "")
+        extent = "in part" if design.span.shape[1] else "entirely"
+        cause = f"explained {extent} by {culprit}. Leave that out" if culprit else "constant. Check it"
+        advice = ", or choose two groups with contrast=" if design.span.shape[1] else ""
+        raise InputValueError(f"The phenotype {study.phenotype!r} is {cause}{advice}.")

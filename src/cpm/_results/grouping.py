@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from cpm._errors import InputValueError
 from cpm._inputs.lookup import column, coordinates, encode
+from cpm._messages import listing
 from cpm._results.result import Result
+from cpm._results.within import Within
 from cpm._stats.bins import Bins, make_bins
 from cpm._types import Ints
 
@@ -21,13 +24,29 @@ class Grouping:
     labels: pd.Index
     bins: Bins | None = None
 
+    def filled(self) -> "Grouping":
+        """Leave out the groups without cells."""
+        filled = np.unique(self.codes[self.codes >= 0])
+        codes = np.where(self.codes >= 0, np.searchsorted(filled, self.codes), -1)
+        return Grouping(codes, self.labels[filled])
+
 
 def by_column(adata: AnnData, result: Result, groupby: str | None) -> Grouping:
     """Group by an `obs` column, or by the types that the map was fitted with."""
-    if groupby is None:
-        return Grouping(result.cells.types, result.cells.groups.rename(result.params.get("groupby")))
-    codes, labels = encode(column(adata.obs, groupby, "adata.obs (groupby)"))
-    return Grouping(np.where(result.cells.used, codes, -1), labels.rename(groupby))
+    types = Grouping(result.cells.types, result.cells.groups.rename(result.params.get("groupby")))
+    groups = types
+    if groupby is not None:
+        codes, labels = encode(column(adata.obs, groupby, "adata.obs (groupby)"))
+        groups = Grouping(np.where(result.cells.used, codes, -1), labels.rename(groupby))
+    if not isinstance(result, Within):
+        return groups
+    groups = groups.filled()
+    if not result.is_per_type:
+        return groups
+    # Shares of different types do not add up, so a group that spans types is split.
+    pairs = np.where(groups.codes >= 0, types.codes.astype(np.intp) * len(groups.labels) + groups.codes, -1)
+    split = Grouping(pairs, pd.MultiIndex.from_product([types.labels, groups.labels])).filled()
+    return split if len(split.labels) > len(groups.labels) else groups
 
 
 def by_bins(
@@ -35,7 +54,11 @@ def by_bins(
 ) -> Grouping:
     """Bin one type's cells along an `obs` column or `obsm` key (None: the state space). Labels are the midpoints."""
     positions = result.cells.positions if along is None else coordinates(adata, along)
-    members = result.cells.types == result.select_type(group)
+    chosen = result.select_type(group)
+    if isinstance(result, Within) and result.compartments[chosen] < 0:
+        inside = result.cells.groups[result.compartments >= 0]
+        raise InputValueError(f"group={group!r} is outside the compartment (within). Choose from {listing(inside)}.")
+    members = result.cells.types == chosen
     bins = make_bins(np.where(members[:, None], positions, np.nan), n_bins, spacing)
     return Grouping(bins.codes, bin_labels(bins, along or result.params["use_rep"]), bins)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cpm._stats.correlation import Bootstrap
 from cpm._stats.groups import membership
-from cpm._stats.permutation import PermutationTest, Tally
+from cpm._stats.permutation import PermutationTest, Tally, benjamini_hochberg, p_values
 from cpm._types import Floats, Ints
 
 # Row numbers, and those rows x samples.
@@ -27,41 +27,41 @@ def of_rows(values: Floats, test: PermutationTest, bootstrap: Bootstrap) -> Colu
     rows, varies = test.design.standardize(values)
     tally = test.tally(rows, varies)
     resampled = bootstrap.correlations(rows)
-    return {"r": tally.r, "pval": tally.pval, "fdr": tally.fdr(), **bootstrap.summarize(tally.r, resampled)}
+    return {"r": tally.r, **_significance(tally), **bootstrap.summarize(tally.r, resampled)}
 
 
 def of_groups(blocks: Blocks, groups: Ints, n_groups: int, test: PermutationTest, bootstrap: Bootstrap) -> Columns:
     """Return the mean and sd of the correlations in each group of rows, with the mean's tests and bootstrap."""
-    response = test.design.response
-    sums, moments = np.zeros((n_groups, len(response))), np.zeros((n_groups, 2))
+    design = test.design
+    sums, moments = np.zeros((n_groups, len(design.basis))), np.zeros((n_groups, 3))
     resampled_sums, resampled_counts = np.zeros((2, n_groups, bootstrap.size))
     for numbers, values in blocks:
-        rows, varies = test.design.standardize(values)
+        rows, varies = design.standardize(values)
         present, members = membership(groups[numbers])
-        resampled = bootstrap.correlations(rows)
+        own, resampled = design.correlations(rows).astype(np.float64), bootstrap.correlations(rows)
         sums[present] += members @ rows
-        moments[present] += members @ np.column_stack([varies, (rows @ response) ** 2])
+        moments[present] += members @ np.column_stack([varies, own, own**2])
         resampled_sums[present] += members @ np.nan_to_num(resampled)
         resampled_counts[present] += members @ np.isfinite(resampled)
-    counts, squares = moments.T
-    r = np.clip(_ratio(sums @ response, counts), -1, 1)
+    counts, totals, squares = moments.T
+    r = _ratio(totals, counts)
     sd = np.sqrt(_ratio(np.maximum(squares - counts * r**2, 0), counts - 1))
     tally = _test_combined(sums, counts, test)
     summary = bootstrap.summarize(r, _ratio(resampled_sums, resampled_counts))
-    return {"r": r, "sd": sd, "pval": tally.pval, "fdr": tally.fdr(), **summary, "n_cells": counts.astype(int)}
+    return {"r": r, "sd": sd, **_significance(tally), **summary, "n_cells": counts.astype(int)}
 
 
 def trends(blocks: Blocks, groups: Ints, n_groups: int, positions: Floats, test: PermutationTest) -> Columns:
     """Return the least-squares slope of the rows' correlations on their positions in each group, with its tests."""
-    response = test.design.response
-    sums, weighted = np.zeros((2, n_groups, len(response)))
+    design = test.design
+    sums, weighted = np.zeros((2, n_groups, len(design.basis)))
     r, positions = np.full(len(groups), np.nan), positions.astype(np.float64)
     for numbers, values in blocks:
-        rows, varies = test.design.standardize(values)
+        rows, varies = design.standardize(values)
         present, members = membership(groups[numbers])
         sums[present] += members @ rows
         weighted[present] += (members * positions[numbers]) @ rows
-        r[numbers[varies]] = (rows @ response)[varies]
+        r[numbers[varies]] = design.correlations(rows)[varies]
     tested = np.isfinite(r)
     groups, positions, r = groups[tested], positions[tested], r[tested]
 
@@ -74,14 +74,26 @@ def trends(blocks: Blocks, groups: Ints, n_groups: int, positions: Floats, test:
     spread = total(offsets**2)
     spread[spread <= 1e-24 * total(positions**2)] = np.nan
     tally = _test_combined(weighted - centres[:, None] * sums, np.sqrt(counts * spread), test)
-    covariance = np.where(np.isfinite(tally.r), total(offsets * deviations), np.nan)
+    covariance = np.where(np.isfinite(tally.r) & (not design.is_omnibus), total(offsets * deviations), np.nan)
     return {
         "slope": covariance / spread,
         "trend_r": _ratio(covariance, np.sqrt(spread * total(deviations**2))),
-        "pval": tally.pval,
-        "fdr": tally.fdr(),
+        **_significance(tally),
         "n_cells": counts,
     }
+
+
+def of_any_row(values: Floats, test: PermutationTest) -> tuple[float, int]:
+    """Return the p-value of the strongest row among the strongest of each permutation, and which row it is."""
+    rows, varies = test.design.standardize(values)
+    if not varies.any():
+        return np.nan, 0
+    statistics = test.statistics(rows)
+    return float(p_values(statistics.max(axis=0, keepdims=True))[0]), int(statistics[:, 0].argmax())
+
+
+def _significance(tally: Tally) -> Columns:
+    return {"pval": tally.pval, "fdr": benjamini_hochberg(tally.pval)}
 
 
 def _test_combined(rows: Floats, weights: Floats, test: PermutationTest) -> Tally:

@@ -1,86 +1,174 @@
 """P-values and false discovery rates from permuting samples.
 
-Every row meets the same permutations, so the null keeps whatever ties neighbouring cells together.
+The statistic is studentised, so that it has about the same null whether or not a row's spread depends on the phenotype.
+For a row's residuals e and the phenotype's residuals x, both of length 1, with the correlation r = sum(x e),
+
+    T = |r| / sqrt(sum(x^2 (e - r x)^2 / (1 - h))),
+
+where h is each sample's leverage. That is a regression's t with a sandwich error (HC2), and Welch's t for two groups.
+Where subjects have several phenotypes, each subject scores
+u = sum(x e) over its samples, and T = |sum(u)| / sqrt(sum(u^2)).
+
+Three or more groups are each compared with the rest, and the largest T counts. Every row meets the same permutations,
+so the null keeps whatever ties neighbouring cells together.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from cpm._stats.correlation import Design
-from cpm._types import Floats, Ints, Mask
+from cpm._stats.subjects import Subjects
+from cpm._types import Floats, Mask
 
-_LEVELS = 2**14
 # A permutation that only swaps equal phenotypes ties with the observed one, whatever the rounding.
-_TIE = 2e-6
-_BLOCK_VALUES = 2**21
-_CACHED_VALUES = 2**16
+_TIE = 1e-3
+# Keeps the variance of a perfect fit above its rounding.
+_FLOOR = 1e-3
+_BLOCK_VALUES = 2**17
+_MIN_BLOCK_ROWS = 128
+_TINY = 1e-30
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Per row its correlation and p-value, and over all rows and permutations a histogram of |r|."""
+    """Per row its correlation, its statistic and its p-value."""
 
     r: Floats
+    statistic: Floats
     pval: Floats
-    histogram: Ints
 
     @classmethod
     def join(cls, parts: Iterable["Tally"]) -> "Tally":
         """Put the rows of several tallies one after another."""
-        r, pval, histogram = [], [], np.zeros(_LEVELS + 1, np.int64)
-        for part in parts:
-            r.append(part.r)
-            pval.append(part.pval)
-            histogram += part.histogram
-        return cls(np.concatenate(r), np.concatenate(pval), histogram)
+        return cls(*np.hstack([(part.r, part.statistic, part.pval) for part in parts]))
 
-    def fdr(self) -> Floats:
-        """Return the Benjamini-Hochberg rate, with each |r| ranked among those of all rows and permutations.
+    def pooled_fdr(self, null: Floats, credible: Mask | bool = True) -> Floats:
+        """Return the Benjamini-Hochberg rate, with each statistic ranked in a `pooled_null`.
 
         Pooling resolves p-values far below 1 / permutations, without which a rare state could never be a discovery.
+        Rows that are not `credible` are no discoveries.
         """
-        tested = np.isfinite(self.r)
-        levels = _level(np.maximum(np.abs(self.r[tested]) - _TIE, 0))
-        found = np.cumsum(np.bincount(levels, minlength=_LEVELS + 1)[::-1])[::-1]
-        expected = np.cumsum(self.histogram[::-1])[::-1] / max(int(self.histogram.sum()), 1) * tested.sum()
-        rates = np.minimum.accumulate(expected / np.maximum(found, 1))
-        fdr = np.full(len(self.r), np.nan)
-        fdr[tested] = np.clip(rates[levels], self.pval[tested], 1)
-        return fdr
+        pooled = 1 - np.searchsorted(null, _below(self.statistic)) / (len(null) + 1)
+        pooled = np.where(np.isnan(self.pval), np.nan, np.where(credible, pooled, 1))
+        return np.maximum(benjamini_hochberg(pooled), self.pval)
+
+
+class _Null(Protocol):
+    """The rearrangements that leave the data as likely as they were. The first is the observed one."""
+
+    def squares(self, rows: Floats, column: int) -> Floats:
+        """Return rows x rearrangements of the squared statistic, for one column of the phenotype."""
+
+    def scrambled(self, rows: Floats, rng: np.random.Generator) -> Floats:
+        """Rearrange each row in a way of its own."""
+
+
+class _Shuffles:
+    """Independent units trade phenotypes."""
+
+    def __init__(self, design: Design, n_permutations: int, rng: np.random.Generator) -> None:
+        self._design, n_units = design, len(design.basis)
+        orders = np.tile(np.arange(n_units), (n_permutations + 1, 1))
+        rng.permuted(orders[1:], axis=1, out=orders[1:])
+        spare = (1 - 1 / n_units - np.vecdot(design.basis, design.basis)).astype(np.float32)
+        # The variance expands into three terms, so that all permutations take three matrix products.
+        self._terms = []
+        for response in design.responses.astype(np.float32):
+            x = design.readjusted(response[orders])
+            weights = x**2 / np.maximum(spare - x**2, _FLOOR)
+            self._terms.append((x, (1 + _FLOOR) * weights, 2 * weights * x, np.vecdot(weights, x**2)))
+
+    def squares(self, rows: Floats, column: int) -> Floats:
+        responses, constant, linear, quadratic = self._terms[column]
+        r = rows @ responses.T
+        variances = r * quadratic
+        variances -= rows @ linear.T
+        variances *= r
+        variances += rows**2 @ constant.T
+        return np.divide(np.square(r, out=r), np.maximum(variances, _TINY, out=variances), out=r)
+
+    def scrambled(self, rows: Floats, rng: np.random.Generator) -> Floats:
+        return self._design.readjusted(rng.permuted(rows, axis=1))
+
+
+class _Flips:
+    """Each subject's score changes sign, which for a pair is to swap its samples."""
+
+    def __init__(self, design: Design, subjects: Subjects, n_permutations: int, rng: np.random.Generator) -> None:
+        self._responses, self._subjects = design.responses.astype(np.float32), subjects
+        self._signs = self._random_signs(n_permutations + 1, rng)
+        self._signs[0] = 1
+
+    def squares(self, rows: Floats, column: int) -> Floats:
+        scores = self._subjects.sums(rows * self._responses[column])
+        scores /= np.sqrt(np.vecdot(scores, scores) + _TINY)[:, None]
+        return np.square(scores @ self._signs.T)
+
+    def scrambled(self, rows: Floats, rng: np.random.Generator) -> Floats:
+        return rows * self._random_signs(len(rows), rng)[:, self._subjects.codes]
+
+    def _random_signs(self, n_rows: int, rng: np.random.Generator) -> Floats:
+        return rng.choice(np.array([-1, 1], np.float32), (n_rows, len(self._subjects.sizes)))
 
 
 class PermutationTest:
-    """A two-sided test of each standardised row's correlation with the phenotype."""
+    """A two-sided test of each standardised row's link to the phenotype."""
 
     def __init__(self, design: Design, n_permutations: int, rng: np.random.Generator) -> None:
         self.design = design
-        # The observed order counts as one permutation, so that no p-value is zero.
-        self._responses = np.vstack([design.response, design.permuted(n_permutations, rng)], dtype=np.float32)
+        self._step = max(_MIN_BLOCK_ROWS, _BLOCK_VALUES // n_permutations)
+        self._null: _Null = (
+            _Flips(design, design.clusters, n_permutations, rng)
+            if design.clusters
+            else _Shuffles(design, n_permutations, rng)
+        )
+
+    def statistics(self, rows: Floats) -> Floats:
+        """Return rows x (the observed order, then the permutations)."""
+        rows = rows.astype(np.float32, copy=False)
+        largest = self._null.squares(rows, 0)
+        for column in range(1, len(self.design.responses)):
+            np.maximum(largest, self._null.squares(rows, column), out=largest)
+        return np.sqrt(largest, out=largest)
 
     def tally(self, rows: Floats, varies: Mask) -> Tally:
         """Test the rows that vary. The others get NaN."""
         rows = rows if varies.all() else rows[varies]
-        n_orders = len(self._responses)
-        observed, as_large = np.empty(len(rows)), np.empty(len(rows))
-        histogram = np.zeros(_LEVELS + 1, np.int64)
-        for block in _slices(len(rows), _BLOCK_VALUES // n_orders):
-            products = rows[block].astype(np.float32, copy=False) @ self._responses.T
-            observed[block] = products[:, 0] if rows.dtype == np.float32 else rows[block] @ self.design.response
-            for part in _slices(len(products), _CACHED_VALUES // n_orders):
-                sizes = np.abs(products[part], out=products[part])
-                as_large[block][part] = (sizes >= sizes[:, :1] - _TIE).sum(axis=1, dtype=np.int32)
-                counts = np.bincount(_level(sizes).ravel())
-                histogram[: len(counts)] += counts
-        r, pval = np.full((2, len(varies)), np.nan)
-        r[varies], pval[varies] = np.clip(observed, -1, 1), as_large / n_orders
-        return Tally(r, pval, histogram)
+        columns = np.full((3, len(varies)), np.nan)
+        if len(rows):
+            tested = np.hstack([(block[:, 0].copy(), p_values(block)) for block in self._blocks(rows)])
+            columns[:, varies] = self.design.correlations(rows), *tested
+        return Tally(*columns)
+
+    def pooled_null(self, rows: Floats, rng: np.random.Generator) -> Floats:
+        """Return the sorted statistics of these rows under the null.
+
+        Neighbouring cells would repeat each other's permutations, and leave the result to the seed. So each row is
+        first scrambled on its own, which makes the draws all but independent.
+        """
+        scrambled = self._null.scrambled(rows, rng)
+        return np.sort(np.concatenate([np.empty(0, np.float32), *map(np.ravel, self._blocks(scrambled))]))
+
+    def _blocks(self, rows: Floats) -> Iterator[Floats]:
+        return (self.statistics(rows[start : start + self._step]) for start in range(0, len(rows), self._step))
 
 
-def _level(sizes: Floats) -> Ints:
-    return (sizes * _LEVELS).astype(np.intp)
+def p_values(statistics: Floats) -> Floats:
+    """Rank each row's first statistic. It counts as one permutation, so that no p-value is zero."""
+    return (statistics >= _below(statistics[:, :1])).sum(axis=1, dtype=np.int32) / statistics.shape[1]
 
 
-def _slices(n_items: int, step: int) -> list[slice]:
-    return [slice(start, start + max(step, 1)) for start in range(0, n_items, max(step, 1))]
+def _below(statistics: Floats) -> Floats:
+    return statistics * (1 - _TIE) - _TIE / 10
+
+
+def benjamini_hochberg(pvals: Floats) -> Floats:
+    """Return the false discovery rates among the p-values that are not NaN."""
+    from scipy.stats import false_discovery_control  # scipy.stats takes half a second to import
+
+    fdr, tested = np.full(pvals.shape, np.nan), np.isfinite(pvals)
+    fdr[tested] = false_discovery_control(pvals[tested])
+    return fdr

@@ -1,10 +1,12 @@
 from ._abundance import abundance as abundance
 from ._as_anndata import as_anndata as as_anndata
 from ._association_bins import association_bins as association_bins
+from ._association_shapes import association_shapes as association_shapes
 from ._association_totals import association_totals as association_totals
 from ._association_trend import association_trend as association_trend
 from ._bins import bins as bins
 from ._event_shares import event_shares as event_shares
 from ._fractions import fractions as fractions
 from ._interval import interval as interval
+from ._mean_state import mean_state as mean_state
 from ._type_scores import type_scores as type_scores

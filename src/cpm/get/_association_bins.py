@@ -42,7 +42,7 @@ def association_bins(
     -------
     A row for each bin, labelled by its midpoint. `r` and `sd` are the mean and standard deviation of the
     correlations of its `n_cells` cells. The other columns, those of :func:`cpm.tl.associate_table`, describe that
-    mean. A bin without cells gets NaN.
+    mean, but the `effect` is that of the bin's total. A bin without cells gets NaN.
 
     Examples
     --------
@@ -59,4 +59,6 @@ def association_bins(
     n_groups = len(bins.labels)
     check_size(32 * n_groups * (len(study.samples) + n_bootstraps), f"Testing {n_groups:,} bins", "Lower n_bins.")
     blocks = result.blocks(study.samples, np.flatnonzero(bins.codes >= 0))
-    return as_table(of_groups(blocks, bins.codes, n_groups, study.test(design), bootstrap), bins.labels, study)
+    statistics = of_groups(blocks, bins.codes, n_groups, study.test(design), bootstrap)
+    effects = association.effects(association.amounts(bins), np.isfinite(statistics["r"]))
+    return as_table({**statistics, **effects}, bins.labels, study)

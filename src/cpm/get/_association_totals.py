@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -5,6 +7,7 @@ from anndata import AnnData
 from cpm._docs import shared_parameters
 from cpm._results.associations import as_table, read_association
 from cpm._results.grouping import by_column
+from cpm._results.within import Within
 from cpm._stats.association import of_rows
 
 
@@ -35,7 +38,8 @@ def association_totals(
     Returns
     -------
     A row for each group, with the columns of :func:`cpm.tl.associate_table`. A total sums fractions and averages
-    scores. A total that does not vary, such as that of the only type, gets NaN.
+    scores. A total that does not vary, such as that of the only type, gets NaN. Groups are shares of the study's
+    `within`, as in :func:`cpm.get.fractions`; but after `within="type"`, whole types are still shares of all cells.
 
     Examples
     --------
@@ -47,8 +51,12 @@ def association_totals(
     True
     """
     association = read_association(adata, key, phenotype)
+    if groupby is None and isinstance(association.result, Within) and association.result.is_per_type:
+        association = replace(association, study=replace(association.study, compartments=np.empty(0, np.intp)))
     result, study, design = association.result, association.study, association.design()
     bootstrap, groups = study.bootstrap(design, n_bootstraps), by_column(adata, result, groupby)
     # The totals are no more precise than the float32 values that they sum.
     totals = np.nan_to_num(result.aggregate(groups.codes, len(groups.labels), study.samples)).astype(np.float32)
-    return as_table(of_rows(totals, study.test(design), bootstrap), groups.labels, study)
+    statistics = of_rows(totals, study.test(design), bootstrap)
+    effects = association.effects(association.amounts(groups), np.isfinite(statistics["r"]))
+    return as_table({**statistics, **effects}, groups.labels, study)

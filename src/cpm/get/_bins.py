@@ -4,8 +4,10 @@ import pandas as pd
 from anndata import AnnData
 
 from cpm._docs import shared_parameters
+from cpm._results.associations import sample_table
 from cpm._results.grouping import by_bins
 from cpm._results.storage import read_result
+from cpm._results.within import read_within
 from cpm._types import Selection
 
 
@@ -17,6 +19,7 @@ def bins(
     group: Any = None,
     n_bins: int = 9,
     spacing: Literal["width", "count"] = "width",
+    within: Any = None,
     samples: Selection | None = None,
     key: str = "cpm",
 ) -> pd.DataFrame:
@@ -34,6 +37,8 @@ def bins(
         The number of bins along each axis.
     spacing
         Bins of equal `"width"`, or with an equal `"count"` of reference cells (fewer bins where positions tie).
+    within
+        $within
     samples
         $samples
     key
@@ -52,7 +57,7 @@ def bins(
     >>> cpm.get.bins(adata, "trajectory", group="Monocytes", n_bins=5).shape[1]
     5
     """
-    result = read_result(adata, key)
+    result = read_within(read_result(adata, key), within)
     groups, columns = by_bins(adata, result, along, group, n_bins, spacing), result.select_samples(samples)
     values = result.aggregate(groups.codes, len(groups.labels), columns)
-    return pd.DataFrame(values.T, result.samples.index[columns], groups.labels)
+    return sample_table(result, values.T, columns, groups.labels, result.unit)

@@ -10,6 +10,7 @@ from cpm._inputs.lookup import column, encode, numeric, select
 from cpm._limits import check_size
 from cpm._messages import logger
 from cpm._results.grouping import bin_labels
+from cpm._results.result import FRACTION
 from cpm._stats.bins import make_bins
 from cpm._types import Floats, Ints
 
@@ -80,6 +81,7 @@ def event_shares(
     counts = np.bincount(samples * shape[1] + codes, minlength=shape[0] * shape[1]).reshape(shape)
     totals = counts.sum(axis=1, keepdims=True)
     shares = pd.DataFrame(counts / np.where(totals > 0, totals, np.nan), sample_names.rename(sample), labels)
+    shares.attrs["unit"] = FRACTION
     return shares[["gate"]] if gate else shares
 
 

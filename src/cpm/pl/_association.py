@@ -13,8 +13,8 @@ from cpm._results.trajectory import read_trajectory
 from cpm.get._association_bins import association_bins
 from cpm.get._association_trend import association_trend
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
-from cpm.pl._colors import ColorScale
-from cpm.pl._correlations import draw_curve, draw_grid, draw_rows, r_label, r_limits
+from cpm.pl._colors import ColorScale, unit_label
+from cpm.pl._correlations import INTERVALS, draw_curve, draw_grid, draw_rows, r_label, r_limits
 from cpm.pl._plane import PANEL_SIZE, Plane
 from cpm.pl._text import wrapped
 
@@ -31,6 +31,7 @@ def association(
     groups: Any = None,
     n_bins: int = 9,
     spacing: Literal["width", "count"] = "width",
+    value: Literal["r", "effect"] | None = None,
     max_fdr: float | None = None,
     sections: tuple[float, float] | None = None,
     size: float | None = None,
@@ -51,7 +52,7 @@ def association(
     ----------
     data
         The result of :func:`cpm.tl.associate`. Or a table from :func:`cpm.tl.associate_table`,
-        :func:`cpm.get.association_totals` or :func:`cpm.get.association_bins`: bins of one coordinate make a curve,
+        :func:`cpm.get.association_totals` or another of the study's getters: bins of one coordinate make a curve,
         bins of two make a grid with a cross-section along each, and anything else makes a row for each entry.
     phenotype
         $phenotype
@@ -62,6 +63,9 @@ def association(
         $drawn_groups
     n_bins, spacing
         The trajectory's bins, of equal `"width"` or with an equal `"count"` of reference cells.
+    value
+        What a table's rows show. `"effect"` draws a row for each entry of any table, with its 95% interval. None means
+        r if the table has an interval for it, and otherwise the effect.
     max_fdr
         Cells of an embedding above this false discovery rate are grey (None: no cell is), and a table's rows above
         it are hollow (None: 0.05).
@@ -93,7 +97,11 @@ def association(
     """
     colors = {"cmap": cmap, "vmin": vmin, "vmax": vmax}
     if isinstance(data, pd.DataFrame):
-        return _table(data, ax, 0.05 if max_fdr is None else max_fdr, sections, colors).finish(show)
+        return _table(data, value, ax, 0.05 if max_fdr is None else max_fdr, sections, colors).finish(show)
+    if value not in (None, "r"):
+        raise InputValueError(
+            "Only tables have effects. Pass one, as from cpm.get.association_totals or association_bins."
+        )
     if along is not None and basis is not None:
         raise InputValueError("Give either along (a trajectory) or basis (an embedding), not both.")
     found = read_association(data, key, phenotype)
@@ -116,7 +124,7 @@ def association(
         x, side = (0.03, "left") if slope < 0 else (0.97, "right")
         text = f"trend p = {pval:.2g}" if np.isfinite(pval) else "no trend to test"
         panel.text(x, 0.03, text, ha=side, transform=panel.transAxes, fontsize="small")
-    canvas.label(path.name, r_label(trend))
+    canvas.label(path.name, unit_label(found.result, r_label(trend)))
     return canvas.finish(show)
 
 
@@ -133,7 +141,7 @@ def _embedding(
     plane = Plane.choose(adata, found.result, basis)
     rows = plane.rows(found.result, groups)
     r = found.per_cell(adata, "r")[rows]
-    scale = ColorScale(r, signed=True, **colors)
+    scale = ColorScale(r, signed=not found.study.is_omnibus, **colors)
     if max_fdr is not None:
         r = np.where(found.per_cell(adata, "fdr")[rows] <= max_fdr, r, np.nan)
     canvas = Canvas(1, ax, PANEL_SIZE)
@@ -141,20 +149,27 @@ def _embedding(
     if max_fdr is not None:
         canvas.axes[0].set_title(f"Coloured: FDR ≤ {max_fdr:g}", fontsize="medium")
     plane.label(canvas)
-    scale.add_bar(canvas.axes, f"r with {found.study.label}")
+    scale.add_bar(canvas.axes, unit_label(found.result, f"r with {found.study.label}"))
     return canvas
 
 
-def _table(table: pd.DataFrame, ax: Panels | None, max_fdr: float, sections: Any, colors: dict[str, Any]) -> Canvas:
-    if not {"r", "lower", "upper", "fdr"} <= set(table.columns) or table.empty:
-        raise InputValueError("This is not a table of correlations. Make one with cpm.tl.associate_table.")
+def _table(
+    table: pd.DataFrame, value: str | None, ax: Panels | None, max_fdr: float, sections: Any, colors: dict[str, Any]
+) -> Canvas:
+    if value not in (None, *INTERVALS):
+        raise InputValueError(f"value must be 'r', 'effect' or None, not {value!r}.")
+    if value is None:
+        value = "effect" if "effect" in table and ("lower" not in table or table["lower"].isna().all()) else "r"
+    if not {value, *INTERVALS[value], "fdr", *["contrast"] * (value == "effect")} <= set(table.columns) or table.empty:
+        wanted = "correlations" if value == "r" else "effects"
+        raise InputValueError(f"This is not a table of {wanted}. Make one with cpm.tl.associate_table.")
     if sections is not None and np.shape(sections) != (2,):
         raise InputValueError(f"sections must be one point, as (x, y), not {sections!r}.")
     kinds = [table.index.get_level_values(level).dtype.kind for level in range(table.index.nlevels)]
-    if kinds == ["f", "f"]:
+    if value == "r" and kinds == ["f", "f"]:
         canvas = Canvas(3, ax, (2.8, 2.4))
         draw_grid(canvas, table, sections, **colors)
-    elif kinds == ["f"]:
+    elif value == "r" and kinds == ["f"]:
         canvas = Canvas(1, ax, _CURVE_SIZE)
         draw_curve(canvas.axes[0], table, r_limits(table))
         canvas.label(table.index.name or "State", r_label(table))
@@ -164,5 +179,5 @@ def _table(table: pd.DataFrame, ax: Panels | None, max_fdr: float, sections: Any
                 f"{len(table):,} rows are too many to name. Select up to {MAX_PANELS}, as with table.head."
             )
         canvas = Canvas(1, ax, (2.6, 0.5 + 0.18 * len(table)))
-        draw_rows(canvas.axes[0], table, max_fdr)
+        draw_rows(canvas.axes[0], table, max_fdr, value)
     return canvas

@@ -14,12 +14,18 @@ from matplotlib.colors import Colormap, Normalize
 
 from cpm._errors import InputValueError
 from cpm._inputs.lookup import column
-from cpm._results.result import FOLD_CHANGE, FRACTION, SCORE
+from cpm._results.result import FOLD_CHANGE, FRACTION, SCORE, Result
+from cpm._results.within import describe_whole
 from cpm._types import Floats
 from cpm.pl._text import wrapped
 
 UNIT_LABELS = {FRACTION: "Fraction of cells", FOLD_CHANGE: "Abundance (log2 fold change)", SCORE: "Abundance (score)"}
 MISSING = "0.85"
+
+
+def unit_label(result: Result, label: str | None = None) -> str:
+    """Name the map's unit, or extend `label`, with what the values are relative to."""
+    return ", ".join(filter(None, [label or UNIT_LABELS[result.unit], describe_whole(result)]))
 
 
 class ColorScale:

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 
 from cpm.pl._canvas import Canvas
 from cpm.pl._colors import MISSING, ColorScale
-from cpm.pl._text import name_ticks, wrapped
+from cpm.pl._text import joined, name_ticks, wrapped
 
 COLOR = "#b2182b"
+INTERVALS = {"r": ("lower", "upper"), "effect": ("effect_lower", "effect_upper")}
 
 
 def r_label(table: pd.DataFrame) -> str:
@@ -20,7 +21,7 @@ def r_label(table: pd.DataFrame) -> str:
 
 def r_limits(*tables: pd.DataFrame) -> tuple[float, float]:
     """Return one range about zero for these tables, never so narrow that weak correlations look strong."""
-    ends = [table[["lower", "upper"]].abs().max(axis=1).fillna(0) for table in tables]
+    ends = [table[["r", "lower", "upper"]].abs().max(axis=1).fillna(0) for table in tables]
     bars = [(table["r"].abs() + table["sd"]).fillna(0) for table in tables if "sd" in table]
     reach = 1.1 * max(0.5, *(values.max() for values in ends + bars))
     return -min(reach, 1.05), min(reach, 1.05)
@@ -39,15 +40,27 @@ def draw_curve(ax: Axes, table: pd.DataFrame, limits: tuple[float, float]) -> No
     ax.locator_params(nbins=5)
 
 
-def draw_rows(ax: Axes, table: pd.DataFrame, max_fdr: float) -> None:
-    """Draw each row's r and 95% interval, with a filled point where it is a discovery."""
-    rows = np.arange(len(table))
-    ax.scatter(table["r"], rows, 26, np.where(table["fdr"] <= max_fdr, COLOR, "white"), ec=COLOR, zorder=3)
-    ax.hlines(rows, table["lower"], table["upper"], colors=COLOR, linewidths=1)
+def draw_rows(ax: Axes, table: pd.DataFrame, max_fdr: float, value: str = "r") -> None:
+    """Draw each row's r or effect and its 95% interval, with a filled point where it is a discovery."""
+    rows, (lower, upper) = np.arange(len(table)), INTERVALS[value]
+    names = list(map(joined, table.index))
+    if value == "r":
+        ax.set(xlim=r_limits(table), xlabel=wrapped(r_label(table)))
+    elif table["contrast"].nunique() > 1:  # Each row has its own group against the baseline.
+        measure, _, contrasts = (part for _, part in table["contrast"].str.partition(", ").items())
+        names = [
+            f"{joined((name,))}: {own}" if isinstance(own, str) else name
+            for name, own in zip(names, contrasts, strict=True)
+        ]
+        ax.set_xlabel(wrapped(measure.dropna().iloc[0]))
+    else:
+        ax.set_xlabel(wrapped("".join(table["contrast"].dropna().iloc[:1])))
+    ax.scatter(table[value], rows, 26, np.where(table["fdr"] <= max_fdr, COLOR, "white"), ec=COLOR, zorder=3)
+    ax.hlines(rows, table[lower], table[upper], colors=COLOR, linewidths=1)
     ax.axvline(0, color="0.6", lw=0.6, zorder=0)
-    ax.set(xlim=r_limits(table), ylim=(len(table) - 0.4, -0.6), xlabel=wrapped(r_label(table)))
+    ax.set_ylim(len(table) - 0.4, -0.6)
     ax.set_title(f"Filled: FDR ≤ {max_fdr:g}", fontsize="small", loc="right")
-    name_ticks(ax.yaxis, rows, table.index)
+    name_ticks(ax.yaxis, rows, names)
 
 
 def draw_grid(canvas: Canvas, table: pd.DataFrame, sections: Any, **colors: Any) -> None:

@@ -4,7 +4,6 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
-from scipy import sparse
 
 from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
@@ -12,11 +11,12 @@ from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import encode
 from cpm._results.result import FRACTION, Result
 from cpm._results.storage import read_result
+from cpm._results.within import read_within
 from cpm._types import Floats, Ints, Selection
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
-from cpm.pl._colors import UNIT_LABELS, ColorScale
+from cpm.pl._colors import ColorScale, unit_label
 from cpm.pl._plane import PANEL_SIZE, Plane, Surface
-from cpm.pl._samples import annotation
+from cpm.pl._samples import annotation, group_means
 from cpm.pl._text import wrapped
 
 _MAX_UNASKED_PANELS = 12
@@ -31,6 +31,7 @@ def embedding(
     samples: Selection | None = None,
     average: bool | str | None = None,
     groups: Any = None,
+    within: Any = None,
     surface: bool = False,
     size: float | None = None,
     cmap: str | Colormap | None = None,
@@ -56,8 +57,11 @@ def embedding(
     average
         False draws a panel for each sample, True their mean, and a column of the bulk's `obs` the mean of each of
         its groups. None draws each of up to 12 samples (48 if `samples` is given), and the mean of more.
+        Fold changes are averaged before their log is taken, so the controls' mean is zero.
     groups
         The cell types to colour. None means all.
+    within
+        $within
     surface
         Draw a smooth surface over the region that the cells occupy. In the state space it is the model itself,
         as :func:`cpm.tl.extrapolate` gives it. In another embedding it averages nearby cells of one type.
@@ -86,7 +90,7 @@ def embedding(
     >>> len(cpm.pl.embedding(adata, "umap", average="group", show=False))
     2
     """
-    result = read_result(adata, key)
+    result = read_within(read_result(adata, key), within)
     plane = Plane.choose(adata, result, basis)
     rows = plane.rows(result, groups)
     columns, panel_of, titles = _panels(result, samples, average)
@@ -107,7 +111,7 @@ def embedding(
             plane.scatter(panel, rows, panel_values, scale, size)
         panel.set_title(wrapped(title), fontsize="medium")
     plane.label(canvas)
-    scale.add_bar(canvas.axes, "Fraction per reference cell" if result.unit == FRACTION else UNIT_LABELS[result.unit])
+    scale.add_bar(canvas.axes, unit_label(result, "Fraction per reference cell" if result.unit == FRACTION else None))
     return canvas.finish(show)
 
 
@@ -138,9 +142,7 @@ def _panels(result: Result, samples: Selection | None, average: bool | str | Non
 
 def _means(result: Result, cells: Cells, columns: Ints, panel_of: Ints) -> Floats:
     """Return cells x panels, without ever holding all the samples."""
-    shares = (1 / np.bincount(panel_of)[panel_of]).astype(np.float32)
-    averaging = sparse.csr_array((shares, (np.arange(len(columns)), panel_of))).toarray()
-    means = np.empty((len(cells.types), averaging.shape[1]), np.float32)
+    means = np.empty((len(cells.types), panel_of.max() + 1), np.float32)
     for part, values in result.blocks(columns, cells=cells):
-        means[part] = values @ averaging
+        means[part] = group_means(values, panel_of, result.unit)
     return means

@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.axis import Axis
 
 from cpm._inputs.lookup import column, encode
-from cpm._results.result import Result
-from cpm._types import Ints
+from cpm._results.result import FOLD_CHANGE, Result
+from cpm._stats.groups import membership
+from cpm._types import Floats, Ints
 from cpm.pl._text import name_ticks, wrapped
 
 MAX_NAMED = 50
@@ -65,6 +66,13 @@ class SampleAxis:
             values = self.annotation.iloc[shown].tolist()
             name_ticks(axis, shown + 0.5, [float(f"{v:.3g}") if isinstance(v, float) else v for v in values])
         axis.set_label_text(wrapped(f"Samples by {self.annotation.name}"))
+
+
+def group_means(values: Floats, groups: Ints, unit: str) -> Floats:
+    """Average rows x samples over each group of samples. Fold changes average as ratios, as the controls' do."""
+    members = membership(groups)[1].T.toarray().astype(values.dtype)
+    weights = members / members.sum(axis=0)
+    return np.log2(np.exp2(values) @ weights) if unit == FOLD_CHANGE else values @ weights
 
 
 def annotation(result: Result, name: str) -> pd.Series:

@@ -22,6 +22,11 @@ def wrapped(name: Any, width: int = 28) -> str:
     return _escaped(textwrap.fill(_shortened(name, 3 * width - 8), width))
 
 
+def joined(name: Any) -> Any:
+    """Write a name of several levels as one."""
+    return ", ".join(_shortened(level, 36) for level in name) if isinstance(name, tuple) else name
+
+
 def name_ticks(axis: Axis, positions: Any, names: Sequence[Any] | Any) -> None:
     """Put names at positions. Along x they stand upright, unless they are few and short."""
     labels = _told_apart(names)

@@ -12,11 +12,12 @@ from cpm._errors import InputValueError
 from cpm._results.result import FRACTION
 from cpm._results.storage import read_result
 from cpm._results.trajectory import read_trajectory
+from cpm._results.within import read_within
 from cpm._stats.bins import Bins
 from cpm._types import Floats, Selection
 from cpm.pl._canvas import Canvas, Panels
-from cpm.pl._colors import MISSING, UNIT_LABELS, ColorScale, palette
-from cpm.pl._samples import MAX_NAMED, SampleAxis
+from cpm.pl._colors import MISSING, ColorScale, palette, unit_label
+from cpm.pl._samples import MAX_NAMED, SampleAxis, group_means
 from cpm.pl._text import legend, wrapped
 
 _MAX_NAMED_LINES = 10
@@ -28,6 +29,7 @@ def trajectory(
     along: str | None = None,
     *,
     groups: Any = None,
+    within: Any = None,
     samples: Selection | None = None,
     by: str | None = None,
     kind: Literal["lines", "heatmap"] | None = None,
@@ -54,6 +56,8 @@ def trajectory(
         $along
     groups
         $drawn_groups
+    within
+        $within
     samples
         $samples
     by
@@ -87,17 +91,17 @@ def trajectory(
     """
     if kind not in (None, "lines", "heatmap"):
         raise InputValueError(f"kind must be 'lines', 'heatmap' or None, not {kind!r}.")
-    result = read_result(adata, key)
+    result = read_within(read_result(adata, key), within)
     order = SampleAxis.arrange(result, result.select_samples(samples), by)
     path = read_trajectory(adata, result, along, groups)
     bins = [path.bins(rows, n_bins, spacing) for rows in path.members]
     tables = [result.aggregate(cut.codes, cut.size, order.positions).T for cut in bins]
-    signed, unit, n_samples = result.unit != FRACTION, UNIT_LABELS[result.unit], len(order.names)
+    signed, unit, n_samples = result.unit != FRACTION, unit_label(result), len(order.names)
 
     if kind == "lines" or (kind is None and n_samples <= _MAX_NAMED_LINES):
         canvas = Canvas(len(bins), ax, (2.6, 2.1), ncols=ncols)
         canvas.label(path.name, unit)
-        _draw_lines(canvas, bins, tables, order, signed=signed)
+        _draw_lines(canvas, bins, tables, order, result.unit)
     else:
         scale = ColorScale(np.hstack(tables), signed=signed, cmap=cmap, vmin=vmin, vmax=vmax)
         named = by is None and n_samples <= MAX_NAMED
@@ -126,8 +130,8 @@ def _draw_heatmaps(
             ax.set_yticks([])
 
 
-def _draw_lines(canvas: Canvas, bins: list[Bins], tables: list[Floats], order: SampleAxis, *, signed: bool) -> None:
-    n_samples = len(order.names)
+def _draw_lines(canvas: Canvas, bins: list[Bins], tables: list[Floats], order: SampleAxis, unit: str) -> None:
+    n_samples, signed = len(order.names), unit != FRACTION
     codes, names = np.arange(n_samples), list(order.names)
     if order.is_continuous:
         values = order.annotation.to_numpy(float, na_value=np.nan)  # type: ignore[union-attr]
@@ -149,8 +153,9 @@ def _draw_lines(canvas: Canvas, bins: list[Bins], tables: list[Floats], order: S
             alpha = float(np.clip((2 if names else 6) / np.sqrt(n_samples), 0.02, 0.4 if names else 0.9))
             ax.add_collection(LineCollection(list(curves), colors=colors, lw=0.8, alpha=alpha, rasterized=True))
         handles: list[Line2D] = []
-        for code, color in enumerate(palette(len(names))):
-            handles += ax.plot(centres, table[codes == code].mean(axis=0), "o-", color=color, lw=1.6, ms=3)
+        means = list(group_means(table.T, codes, unit).T) if names else []
+        for mean, color in zip(means, palette(len(names)), strict=True):
+            handles += ax.plot(centres, mean, "o-", color=color, lw=1.6, ms=3)
         if signed:
             ax.axhline(0, color="0.6", lw=0.6, zorder=0)
         ax.set_xlim(*cut.edges[0][[0, -1]])

@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from cpm._docs import shared_parameters
 from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.lookup import numeric
-from cpm._inputs.phenotype import read_phenotype
+from cpm._inputs.phenotype import read_study
 from cpm._types import Floats, Selection
 from cpm.pl._canvas import Canvas, Panels
 from cpm.pl._colors import ColorScale
 from cpm.pl._correlations import draw_rows
+from cpm.pl._points import jitter, point_size
 from cpm.pl._text import name_ticks
 from cpm.tl._associate_table import associate_table
 
@@ -68,7 +69,7 @@ def transition_rates(
         return canvas.finish(show)
 
     table = associate_table(rates, bulk, phenotype, samples=samples)
-    found = read_phenotype(rates.index, bulk, phenotype, [], samples)
+    found = read_study(rates.index, bulk, phenotype, samples=samples, controls=rates.attrs.get("controls", ()))
     measured = found.values[:, 0]
     scale = ColorScale(measured, signed=False, vmin=float(measured.min()), vmax=float(measured.max()))
     canvas = Canvas(2, ax, size)
@@ -77,17 +78,16 @@ def transition_rates(
         left, values[found.samples], rates.columns, c=measured.repeat(n_rates), cmap=scale.cmap, norm=scale.norm
     )
     bar = scale.add_bar([left], table.attrs["phenotype"])
-    if found.contrast:
-        bar.set_ticks([0, 1])
-    draw_rows(right, table, 0.05)
+    if found.group_names:
+        codes = np.unique(measured).astype(int)
+        name_ticks(bar.ax.yaxis, codes, [found.group_names[code] for code in codes])
+    draw_rows(right, table, 0.05, "effect" if found.is_omnibus else "r")
     return canvas.finish(show)
 
 
 def _draw_rates(ax: Axes, rates: Floats, names: pd.Index, **colors: Any) -> None:
     n_samples, rows = len(rates), np.arange(rates.shape[1])
-    # Golden-ratio steps spread the points evenly, without random numbers.
-    offsets = 0.56 * ((0.5 + 0.618034 * np.arange(n_samples)) % 1 - 0.5)
-    size = float(np.clip(1500 / n_samples, 1, 14))
+    offsets, size = jitter(n_samples), point_size(n_samples)
     ax.scatter(rates.ravel(), (rows + offsets[:, None]).ravel(), size, lw=0, rasterized=True, **colors)
     ax.vlines(pd.DataFrame(rates).median(), rows - 0.38, rows + 0.38, colors="black", linewidths=1.2)
     ax.set(xlabel="Probability per step", ylabel="Transition", ylim=(len(rows) - 0.4, -0.6))

@@ -2,6 +2,7 @@ from ._activation import activation as activation
 from ._associate import associate as associate
 from ._associate_table import associate_table as associate_table
 from ._deconvolve import deconvolve as deconvolve
+from ._differential_expression import differential_expression as differential_expression
 from ._evaluate import evaluate as evaluate
 from ._extrapolate import extrapolate as extrapolate
 from ._state_expression import state_expression as state_expression

@@ -103,6 +103,8 @@ def transition_rates(
     logger.info("The chain reaches %d of %d samples exactly.", (residuals < 1e-6).sum(), len(table))
     names = [f"{before} → {after}" for before, after in pairwise(table.columns)]
     fitted = pd.DataFrame(rates, table.index, names)
+    if annotations is not None:
+        fitted.attrs["controls"] = result.samples.index[result.controls].astype(str).tolist()
     return (fitted, pd.Series(residuals, table.index, name="residual")) if return_residual else fitted
 
 
