@@ -2,7 +2,6 @@ import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
-from functools import partial
 
 import anndata as ad
 import numpy as np
@@ -87,16 +86,14 @@ def test_agrees_with_scipy(study, method, oracle):
     values, y = adata.obsm["cpm"].loc[:, kept].to_numpy(float), bulk["y"][kept].to_numpy()
     np.testing.assert_allclose(adata.obs["cpm_y_r"], [oracle(row, y).statistic for row in values], atol=1e-5)
 
-    def studentised(x, row, axis):
-        x, row = (stats.zscore(side, axis=axis) for side in (x, row))
-        r = (x * row).mean(axis=axis, keepdims=True)
-        leverage = (1 + x**2) / x.shape[axis]
-        return np.abs(r[..., 0]) / np.sqrt(((x * (row - r * x)) ** 2 / (1 - leverage)).sum(axis=axis))
-
-    y, values = (stats.rankdata(side, axis=-1) if method == "spearman" else side for side in (y, values))
-    options = {"permutation_type": "pairings", "alternative": "greater", "n_resamples": 5000, "random_state": 0}
-    pvals = [stats.permutation_test((y,), partial(studentised, row=row), **options).pvalue for row in values[::10]]
-    np.testing.assert_allclose(adata.obs["cpm_y_pval"].iloc[::10], pvals, atol=0.03)
+    # With groups of one size, every permutation test of two groups is that of the gap between their means.
+    bulk["ill"] = bulk["y"].rank(method="first") > 20
+    cpm.tl.associate(adata, bulk, "ill", method=method, n_permutations=5000)
+    values = adata.obsm["cpm"].to_numpy(float)[::10]
+    values = stats.rankdata(values, axis=1) if method == "spearman" else values
+    groups, gap = (values[:, bulk["ill"]], values[:, ~bulk["ill"]]), lambda a, b, axis: abs(a.mean(axis) - b.mean(axis))
+    expected = stats.permutation_test(groups, gap, alternative="greater", n_resamples=5000, axis=1, random_state=0)
+    np.testing.assert_allclose(adata.obs["cpm_ill_pval"].iloc[::10], expected.pvalue, atol=0.03)
 
 
 def test_covariates_agree_with_regression_residuals(study):

@@ -53,7 +53,7 @@ def test_a_small_and_variable_group_gives_no_excess_of_small_p_values(sizes):
     pvals = [
         p_values(pd.DataFrame(spread * rng.normal(size=(40, 400))), samples, s, phenotype="group") for s in range(10)
     ]
-    assert np.mean(np.less_equal(pvals, 0.05)) < 0.075
+    assert np.mean(np.less_equal(pvals, 0.05)) < 0.07
 
 
 @pytest.mark.parametrize("design", [d for d in DESIGNS.values() if "event" not in d], ids=list(DESIGNS)[:-1])
@@ -65,16 +65,27 @@ def test_intervals_of_no_effect_hold_zero(design):
     assert ((table["effect_lower"] < 0) & (table["effect_upper"] > 0)).mean() > 0.89
 
 
-@given(st.integers(0, 10**6))
-def test_the_statistic_is_the_sandwich_t_of_statsmodels(seed):
-    rng = np.random.default_rng(seed)
-    samples = annotations(rng, 30).assign(v=rng.exponential(size=30))
-    study = with_permutations(read_study(samples.index, samples, "dose", covariates=["age", "site"]), "pearson", 2, 0)
+def statistic_of(samples, **design):
+    study = with_permutations(read_study(samples.index, samples, **design), "pearson", 2, 0)
     test = study.test(study.design())
-    found = test.tally(*test.design.standardize(samples[["v"]].to_numpy().T)).statistic
-    assert found == pytest.approx(
-        abs(smf.ols("v ~ dose + age + site", samples).fit(cov_type="HC2").tvalues["dose"]), 5e-3, 1e-4
-    )
+    return test.tally(*test.design.standardize(samples[["v"]].to_numpy()[study.samples].T)).statistic.item()
+
+
+@given(st.integers(0, 10**6))
+def test_the_statistic_is_the_normal_score_of_welch_s_test(seed):
+    rng = np.random.default_rng(seed)
+    samples = pd.DataFrame({"case": np.arange(40) < 8, "v": rng.normal(size=40)})
+    samples.loc[:7, "v"] = 3 * stats.zscore(samples["v"][:8]) + rng.uniform(1, 5)
+    oracle = stats.ttest_ind(samples["v"][:8], samples["v"][8:], equal_var=False)
+    assert statistic_of(samples, phenotype="case") == pytest.approx(stats.norm.isf(oracle.pvalue / 2), rel=0.01)
+
+
+def test_with_many_samples_the_statistic_is_the_sandwich_t_of_statsmodels():
+    rng = np.random.default_rng(0)
+    samples = annotations(rng, 3000)
+    samples["v"] = samples["age"] + (0.03 + rng.normal(size=3000)) * samples["dose"].abs()
+    oracle = smf.ols("v ~ dose + age + site", samples).fit(cov_type="HC2").tvalues["dose"]
+    assert statistic_of(samples, phenotype="dose", covariates="age + site") == pytest.approx(abs(oracle), rel=0.02)
 
 
 def test_a_fold_change_is_that_of_a_log_linear_model(samples):
@@ -142,6 +153,9 @@ def test_survival_has_the_cox_hazard_ratio_and_about_the_log_rank_p_value():
     row = row_of(samples, phenotype="months", event="died")
     assert row["pval"] == pytest.approx(stats.logrank(*halves).pvalue, abs=0.03)
     assert np.sign(row["r"]) == np.sign(row["effect"]) == np.sign(stats.logrank(*halves[::-1]).statistic)
+
+    as_text = row_of(samples.assign(died=samples["died"].astype(str)), phenotype="months", event="died")
+    pd.testing.assert_series_equal(as_text, row)
 
     row = row_of(samples, phenotype="months", event="died", covariates="site")
     oracle = smf.phreg("months ~ v + site", samples, status=samples["died"].to_numpy()).fit()
@@ -220,6 +234,7 @@ def test_too_few_subjects_for_any_discovery_are_pointed_out(samples):
     ("design", "error", "message"),
     [
         ({"phenotype": "arm", "contrast": ("c", "d")}, KeyError, "'d' is not in .* Choose from"),
+        ({"phenotype": "arm", "contrast": (["a", "b"], "c")}, ValueError, r"as \(tested, baseline\)"),
         ({"phenotype": "arm", "contrast": "ab"}, ValueError, r"as \(tested, baseline\)"),
         ({"phenotype": "arm", "contrast": ("a", "a")}, ValueError, r"as \(tested, baseline\)"),
         ({"phenotype": "arm", "covariates": "I(arm == 'a')"}, ValueError, "explained in part"),

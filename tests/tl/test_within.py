@@ -82,6 +82,7 @@ def test_programmes_of_their_own_are_found_in_every_type_and_a_shared_one_is_not
     assert (masked["fdr"] == 1).all()
     assert masked["shared_with"].str.contains("t").all()
     assert discoveries(adata)[masked.index].sum() == 0
+    assert cpm.get.association_trend(adata)["resolved"].equals(table["resolved"])
 
 
 def test_interferon_in_sorted_monocytes_is_not_credited_to_the_lymphocytes_beside_them(shared):
@@ -167,6 +168,10 @@ def test_clear_errors():
     adata, bulk = study()
     with pytest.raises(cpm.InputKeyError, match=r"'t9' is not in the cell types \(within\)"):
         cpm.tl.associate(adata, bulk, "case", within=["t0", "t9"])
+    with pytest.raises(cpm.InputTypeError, match="within must be 'type'"):
+        cpm.tl.associate(adata, bulk, "case", within=True)
+    with pytest.raises(cpm.InputValueError, match="no longer holds cells of 't1'"):
+        cpm.get.fractions(adata[adata.obs["type"] == "t0"], within=["t1"])
     with pytest.raises(cpm.InputValueError, match="set groupby"):
         cpm.get.fractions(adata, within="type")
     with pytest.raises(cpm.InputValueError, match="outside the compartment"):

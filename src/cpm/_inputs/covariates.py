@@ -31,7 +31,9 @@ class Covariates:
     @classmethod
     def parse(cls, covariates: str | Sequence[str] | None, known: pd.Index) -> "Covariates":
         """Read names and formulas. The name of one of the `known` columns is never read as a formula."""
-        given = [covariates] if isinstance(covariates, str) else [] if covariates is None else list(covariates)
+        given: list[Any] = [] if covariates is None else [covariates]
+        if pd.api.types.is_list_like(covariates):
+            given = list(given[0])
         formulas = {text: _formula(text) for text in given if text not in known and _FORMULA_MARKS & set(str(text))}
         needed = [_variables(text, formulas[text], known) if text in formulas else [text] for text in given]
         return cls(given, formulas, list(dict.fromkeys(name for names in needed for name in names)))

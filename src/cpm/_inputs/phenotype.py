@@ -26,6 +26,7 @@ _TABLE_PERMUTATIONS = 10_000
 _PERMUTED_VALUES = 2 * 10**7
 # Five subjects can be flipped in 32 ways, of which two are as extreme as any.
 _MIN_FLIPPED_SUBJECTS = 6
+_ANSWERS = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
 _WHERE = "the samples' annotations"
 
 
@@ -152,11 +153,8 @@ def _complete(table: pd.DataFrame, names: pd.Index) -> tuple[pd.DataFrame, Ints]
 
 def _contrasted(table: pd.DataFrame, phenotype: str, contrast: Sequence[Any]) -> pd.DataFrame:
     """Keep the samples of two groups, and make the second one the first category."""
-    if (
-        isinstance(contrast, set)
-        or not pd.api.types.is_list_like(contrast)
-        or not len(set(contrast)) == len(contrast) == 2
-    ):
+    is_pair = pd.api.types.is_list_like(contrast, allow_sets=False) and len(contrast := list(contrast)) == 2
+    if not (is_pair and all(map(pd.api.types.is_scalar, contrast))) or contrast[0] == contrast[1]:
         raise InputValueError(f"contrast must be two groups of {phenotype!r}, as (tested, baseline), not {contrast!r}.")
     codes, levels = encode(table[phenotype])
     for name in contrast:
@@ -204,13 +202,16 @@ def _times(values: pd.Series) -> Floats:
 
 
 def _events(values: pd.Series) -> Ints:
-    levels = encode(values)[1].tolist()
-    if not set(levels) <= {0, 1}:
+    codes, levels = encode(values)
+    # A sample sheet's True and False are read as text.
+    happened = [_ANSWERS.get(level.lower(), level) if isinstance(level, str) else level for level in levels.tolist()]
+    if not set(happened) <= {0, 1}:
         raise InputValueError(
             f"The event {values.name!r} must be True or 1 where it happened, and False or 0 where the time is "
-            f"censored, but holds {listing(levels)}. Convert it, as in bulk.obs[{values.name!r}] == {levels[-1]!r}."
+            f"censored, but holds {listing(levels)}. "
+            f"Convert it, as in bulk.obs[{values.name!r}] == {levels.tolist()[-1]!r}."
         )
-    events = np.array(values.tolist(), np.intp)
+    events = np.array(happened, np.intp)[codes]
     if events.sum() < 2:
         raise InputValueError(
             f"The event {values.name!r} happened in {events.sum()} of these samples, and a test needs at least 2. "

@@ -94,7 +94,7 @@ def read_association(adata: AnnData, key: str, phenotype: str | None) -> Associa
 
 def as_table(statistics: dict[str, Any], index: pd.Index, study: Study) -> pd.DataFrame:
     """Label statistics, and note what they are correlations with."""
-    table = pd.DataFrame({name: np.asarray(values) for name, values in statistics.items()}, index)
+    table = pd.DataFrame(statistics).set_axis(index)
     table.attrs.update(phenotype=study.label, n_samples=len(study.samples))
     return table
 

@@ -1,6 +1,7 @@
 """Whether the states of each type changed, and whether the bulk can tell that it was this type."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from cpm._model import FractionModel
 from cpm._results.associations import Association
 from cpm._results.grouping import Grouping
 from cpm._results.observed import observed_values
-from cpm._results.result import Result
+from cpm._results.result import SCORE, Result
 from cpm._results.states import mean_profiles
 from cpm._stats.association import of_any_row
 from cpm._stats.attribution import Changes, Mixture
@@ -39,6 +40,11 @@ class Shapes:
     n_regions: Ints
     resolved: Mask  # False where a change cannot be told from the changes of other types
     shared_with: list[str | None]
+    is_judged: bool  # False for scores, which imply no expression to judge by
+
+    def verdicts(self, types: Ints, tested: Mask) -> Any:
+        """Return `resolved` as a table's column, which is missing for the types that were not tested or judged."""
+        return pd.arrays.BooleanArray(self.resolved[types], ~(tested & self.is_judged))
 
 
 def with_gene_changes(study: Study, result: Result, bulk: AnnData | pd.DataFrame) -> Study:
@@ -69,7 +75,7 @@ def judge_shapes(association: Association, test: PermutationTest, suspects: Mask
             apparent[type_], best = of_any_row(shares[own].astype(np.float32), test)
             strongest[type_] = shares[own[best]]
     sizes = np.bincount(types, minlength=n_types)
-    shapes = Shapes(apparent, strongest, sizes, np.ones(n_types, bool), [None] * n_types)
+    shapes = Shapes(apparent, strongest, sizes, np.ones(n_types, bool), [None] * n_types, whole.unit != SCORE)
     judged = np.flatnonzero(((apparent <= SEEMING) | suspects) & np.isfinite(apparent))
     if not (isinstance(whole.model, FractionModel) and len(judged)):
         return shapes

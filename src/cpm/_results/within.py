@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from cpm._errors import InputTypeError, InputValueError
 from cpm._inputs.cells import Cells
+from cpm._messages import listing
 from cpm._model import FractionModel
 from cpm._results.result import Result
 from cpm._stats.groups import membership
@@ -47,7 +49,14 @@ def read_within(result: Result, within: Any) -> Result:
     types = np.arange(len(result.cells.groups))
     if isinstance(within, str) and within == EACH_TYPE:
         return in_compartments(result, types)
-    return in_compartments(result, np.where(np.isin(types, result.select_types(within, "within")), 0, -1))
+    if isinstance(within, bool):
+        raise InputTypeError(f"within must be 'type', a list of cell types or None, not {within!r}.")
+    chosen = result.select_types(within, "within")
+    if not np.isin(result.cells.types, chosen).any():
+        raise InputValueError(
+            f"adata no longer holds cells of {listing(result.cells.groups[chosen])} (within). Choose other types."
+        )
+    return in_compartments(result, np.where(np.isin(types, chosen), 0, -1))
 
 
 def in_compartments(result: Result, compartments: Ints) -> Within:

@@ -1,13 +1,8 @@
 """P-values and false discovery rates from permuting samples.
 
 The statistic is studentised, so that it has about the same null whether or not a row's spread depends on the phenotype.
-For a row's residuals e and the phenotype's residuals x, both of length 1, with the correlation r = sum(x e),
-
-    T = |r| / sqrt(sum(x^2 (e - r x)^2 / (1 - h))),
-
-where h is each sample's leverage. That is a regression's t with a sandwich error (HC2), and Welch's t for two groups.
-Where subjects have several phenotypes, each subject scores
-u = sum(x e) over its samples, and T = |sum(u)| / sqrt(sum(u^2)).
+For independent units it is that of `Studentiser`. Where subjects have several phenotypes, each subject scores
+u = sum(x e) over its samples' residuals x and e of the phenotype and the row, and T = |sum(u)| / sqrt(sum(u^2)).
 
 Three or more groups are each compared with the rest, and the largest T counts. Every row meets the same permutations,
 so the null keeps whatever ties neighbouring cells together.
@@ -20,13 +15,12 @@ from typing import Protocol
 import numpy as np
 
 from cpm._stats.correlation import Design
+from cpm._stats.studentised import Studentiser
 from cpm._stats.subjects import Subjects
 from cpm._types import Floats, Mask
 
 # A permutation that only swaps equal phenotypes ties with the observed one, whatever the rounding.
 _TIE = 1e-3
-# Keeps the variance of a perfect fit above its rounding.
-_FLOOR = 1e-3
 _BLOCK_VALUES = 2**17
 _MIN_BLOCK_ROWS = 128
 _TINY = 1e-30
@@ -73,22 +67,13 @@ class _Shuffles:
         self._design, n_units = design, len(design.basis)
         orders = np.tile(np.arange(n_units), (n_permutations + 1, 1))
         rng.permuted(orders[1:], axis=1, out=orders[1:])
-        spare = (1 - 1 / n_units - np.vecdot(design.basis, design.basis)).astype(np.float32)
-        # The variance expands into three terms, so that all permutations take three matrix products.
-        self._terms = []
-        for response in design.responses.astype(np.float32):
-            x = design.readjusted(response[orders])
-            weights = x**2 / np.maximum(spare - x**2, _FLOOR)
-            self._terms.append((x, (1 + _FLOOR) * weights, 2 * weights * x, np.vecdot(weights, x**2)))
+        self._columns = [
+            Studentiser(design.readjusted(response[orders]), design.basis)
+            for response in design.responses.astype(np.float32)
+        ]
 
     def squares(self, rows: Floats, column: int) -> Floats:
-        responses, constant, linear, quadratic = self._terms[column]
-        r = rows @ responses.T
-        variances = r * quadratic
-        variances -= rows @ linear.T
-        variances *= r
-        variances += rows**2 @ constant.T
-        return np.divide(np.square(r, out=r), np.maximum(variances, _TINY, out=variances), out=r)
+        return self._columns[column].squares(rows)
 
     def scrambled(self, rows: Floats, rng: np.random.Generator) -> Floats:
         return self._design.readjusted(rng.permuted(rows, axis=1))

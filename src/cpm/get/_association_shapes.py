@@ -6,7 +6,6 @@ from anndata import AnnData
 
 from cpm._docs import shared_parameters
 from cpm._results.associations import as_table, read_association
-from cpm._results.result import SCORE
 from cpm._results.shapes import judge_shapes
 from cpm._stats.permutation import benjamini_hochberg
 
@@ -60,11 +59,10 @@ def association_shapes(adata: AnnData, phenotype: str | None = None, *, key: str
     statistics: dict[str, Any] = {
         "pval": pval,
         "fdr": benjamini_hochberg(pval),
-        "resolved": shapes.resolved,
+        "resolved": shapes.verdicts(np.arange(len(pval)), np.isfinite(pval)),
         "shared_with": np.array(shapes.shared_with, object),
         "apparent_pval": shapes.apparent,
         **association.effects(shapes.strongest, np.isfinite(pval), np.maximum(shapes.n_regions, 1)),
     }
     statistics["contrast"] = [name and f"{name}, in the most changed states" for name in statistics["contrast"]]
-    table = as_table(statistics, whole.cells.groups.rename(whole.params.get("groupby")), study)
-    return table.assign(resolved=pd.NA).astype({"resolved": "boolean"}) if whole.unit == SCORE else table
+    return as_table(statistics, whole.cells.groups.rename(whole.params.get("groupby")), study)

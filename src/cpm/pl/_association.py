@@ -123,6 +123,8 @@ def association(
         slope, pval = trend[["slope", "pval"]].iloc[index]
         x, side = (0.03, "left") if slope < 0 else (0.97, "right")
         text = f"trend p = {pval:.2g}" if np.isfinite(pval) else "no trend to test"
+        if not trend["resolved"].fillna(True).iloc[index]:
+            text += "\nmay be another type's"
         panel.text(x, 0.03, text, ha=side, transform=panel.transAxes, fontsize="small")
     canvas.label(path.name, unit_label(found.result, r_label(trend)))
     return canvas.finish(show)

@@ -129,7 +129,7 @@ def _draw_survival(ax: Axes, values: Floats, study: Study) -> None:
     from scipy.stats import CensoredData, ecdf  # scipy.stats takes half a second to import
 
     (times, events), values = study.outcome, study.linear_design.units(values[None])[0]
-    median = pd.Series(values).median()
+    median = np.nanmedian(values) if np.isfinite(values).any() else np.nan
     for half, color in zip((values <= median, values > median), _HALVES.values(), strict=True):
         steps, censored = np.unique(np.append(0, times[half])), times[half & (events == 0)]
         curve = (
