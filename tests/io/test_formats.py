@@ -110,6 +110,13 @@ def test_htseq_with_several_files_and_attributes(write, header, names):
     np.testing.assert_array_equal(bulk.X, np.outer([1, 2], range(60)))
 
 
+def test_a_renamed_sample_of_featurecounts_is_no_attribute(write):
+    path = write(FEATURECOUNTS.format("ctrl", "b.bam"))
+    with pytest.raises(cpm.InputValueError, match="'ctrl' could be samples"):
+        cpm.read_bulk(path)
+    assert list(cpm.read_bulk(path, samples="ctrl").obs_names) == ["ctrl", "b.bam"]
+
+
 def test_a_declared_sample_may_have_any_name(write):
     assert list(cpm.read_bulk(write(GCT.replace("001|002", "Length|pvalue"))).obs_names) == ["Length", "pvalue"]
 

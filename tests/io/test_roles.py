@@ -56,6 +56,13 @@ def test_a_long_table_with_traits_annotations_and_measures(tmp_path):
     assert_holds(cpm.read_bulk(path, measure="raw"), ["a", "b", "c"])
 
 
+@pytest.mark.parametrize("samples", [["a", "b", "c"], ["1", "2", "3"]])
+def test_blank_rows_and_totals_of_a_long_table(write, samples):
+    rows = ["|".join(map(str, row)) for row in long_rows(samples)]
+    text = "\n".join(["who|gene|n", *rows[:4], "||", *rows[4:], "Total||2517\n"])
+    assert_holds(cpm.read_bulk(write(text)), samples)
+
+
 def test_a_long_table_without_its_zeros(tmp_path):
     frame = pd.DataFrame(long_rows("abc"), columns=["who", "gene", "n"]).query("n > 0").sort_values("who")
     frame.to_csv(tmp_path / "long.csv", index=False)
@@ -137,6 +144,8 @@ def test_a_sample_is_kept_whatever_it_is_called(write, name, position):
         ("gene|a|Length|b|c", "'Length' could be samples"),
         ("gene|width|a|b|c", "'width' could be samples"),
         ("|baseMean|log2FoldChange|stat|pvalue", "results of a test for differential expression"),
+        ("GeneID|log2(FC)|StdErr|Wald-Stats|P-adj", "results of a test"),
+        ("gene|scores|logfoldchanges|pvals|pvals_adj", "results of a test"),
         ("|logFC|logCPM|F|PValue", "results of a test"),
         ("|p_val|pct.1|pct.2|p_val_adj", "results of a test"),
     ],

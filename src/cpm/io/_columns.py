@@ -29,21 +29,16 @@ class Columns:
     ids: pa.ChunkedArray
     mark: Decimal | None
     samples: set[int]  # declared by the format or by the caller
+    doubtful: set[int]
     annotations: dict[int, pa.ChunkedArray] = field(default_factory=dict)
     numbers: dict[int, pa.ChunkedArray] = field(default_factory=dict)
     by_word: list[int] = field(default_factory=list)  # annotations of numbers that only a common word marks as such
 
     def check_samples(self, chosen: list[int]) -> None:
-        """Refuse what could as well be a sample as not: a Length or an ID among the samples, or a lone width."""
-        doubtful = [position for position in self.by_word if min(chosen) < position < max(chosen)]
-        doubtful += [
-            position
-            for position in chosen
-            if plain(self.names[position]) == "width"
-            and position not in self.samples
-            and pc.min(self.numbers[position]).as_py() >= 1
-        ]
-        if doubtful:
+        """Refuse what could as well be a sample as not, such as a Length among the samples, or a lone width."""
+        widths = [i for i in chosen if plain(self.names[i]) == "width" and pc.min(self.numbers[i]).as_py() >= 1]
+        among = [position for position in self.by_word if min(chosen) < position < max(chosen)]
+        if doubtful := sorted({*widths, *among, *self.doubtful.intersection(chosen)} - self.samples):
             raise InputValueError(
                 f"columns {listing(self.names[position] for position in doubtful)} could be samples, or describe the "
                 f"genes. Name them in {assigned('samples')} or in {assigned('annotations')}."
@@ -94,12 +89,12 @@ def read_columns(source: Source, separator: str, layout: Layout, options: Option
     except pa.ArrowInvalid:
         cells, notes = source.body(separator, layout.after_line, [pa.string()] * len(names))
 
-    ids = pc.utf8_trim_whitespace(pc.replace_substring(cells[id_position], "\0", ""))
+    ids = trimmed(cells[id_position])
     record.add("trimmed_names", ids.filter(pc.not_equal(ids, cells[id_position])).to_pylist())
     record.add("skipped_lines", notes)
     check_complete(layout, ids, notes)
 
-    columns = Columns(names, id_position, ids, mark, samples)
+    columns = Columns(names, id_position, ids, mark, samples, set(layout.doubtful))
     is_htseq = ids[-1].as_py().startswith("__")
     for position, column in enumerate(cells):
         if position == id_position:
@@ -116,14 +111,18 @@ def read_columns(source: Source, separator: str, layout: Layout, options: Option
         elif is_htseq and not names[position] and not tidy[-1].is_valid:
             is_numbers = False  # HTSeq leaves additional attributes empty in its summary rows.
         else:
-            is_numbers = position in numeric or position in samples or _spoiled(tidy, names[position], options)
+            is_numbers = position in numeric or position in samples or _spoiled(tidy)
         if is_numbers:
             columns.numbers[position] = tidy
         else:
             columns.annotations[position] = column.cast(pa.string()).fill_null("")
-    if not columns.numbers:
-        raise InputValueError(_no_samples(names))
+    _check_results(columns)
     return columns
+
+
+def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Remove the spaces around names, and the NUL characters that h5ad cannot hold."""
+    return pc.utf8_trim_whitespace(pc.replace_substring(cells, "\0", ""))
 
 
 def _named(names: list[str], given: tuple[str, ...], argument: str) -> set[int]:
@@ -167,21 +166,26 @@ def _fits(cells: pa.ChunkedArray, expected: Values, mark: Decimal) -> bool | Non
     return not ((values < expected.low) | (values > expected.high) | (expected.whole & (values % 1 > 0))).any()
 
 
-def _spoiled(cells: pa.ChunkedArray, name: str, options: Options) -> bool:
+def _spoiled(cells: pa.ChunkedArray) -> bool:
     """Tell whether a column of text was meant to hold expression values."""
     numbers, placeholders, dates = (
         _numbers.share(cells, pattern) for pattern in (_numbers.NUMBER, _numbers.PLACEHOLDER, _numbers.DATE)
     )
-    if dates > 0.5 and "date" not in name.lower():
-        # Samples have real dates, but none from the first years of a spreadsheet's calendar.
-        return not options.transpose or _numbers.share(cells, r"1899|190\d") > 0
+    if dates > 0.5:  # Counts fall in the first years of a spreadsheet's calendar, and real dates do not.
+        return _numbers.share(cells, r"19[2-9]\d|20\d\d|[-/.]\w+[-/.][1-9]\d$") < dates
     return numbers > _DOUBTFUL_SHARE or (numbers > 0 and numbers + placeholders > 0.999)
 
 
-def _no_samples(names: list[str]) -> str:
-    if any(TEST_RESULT.fullmatch(plain(name)) for name in names):
-        return (
-            f"it holds the results of a test for differential expression ({listing(names)}), and no sample. "
-            "Pass the table of counts that went into the test."
-        )
-    return f"none of its columns ({listing(names)}) is a sample. If one is, name it in {assigned('samples')}."
+def _check_results(columns: Columns) -> None:
+    """Refuse a table without samples. What stands among a test's results may be another of them."""
+    names = columns.names
+    results = [position for position in columns.annotations if TEST_RESULT.fullmatch(plain(names[position]))]
+    among = {position for position in columns.numbers if results and results[0] < position < results[-1]}
+    columns.doubtful |= among
+    if results and not columns.samples and len(columns.numbers) - len(among) < min(2, len(results)):
+        problem = "it holds the results of a test for differential expression. Pass the counts that went into the test"
+    elif not columns.numbers:
+        problem = f"none of its columns ({listing(names)}) is a sample"
+    else:
+        return
+    raise InputValueError(f"{problem}. If a column does hold a sample, name it in {assigned('samples')}.")

@@ -15,6 +15,7 @@ from cpm.io._source import Row, Source
 _GEO_START, _GEO_END = "!series_matrix_table_begin", "!series_matrix_table_end"
 _GCT_MISSING = "-666"
 _FEATURECOUNTS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]
+_ATTRIBUTE = re.compile(r"(?i)^(gene|transcript|exon)_|(level|version|number|_id)$")
 
 
 def read_layout(source: Source, header_row: int | None) -> tuple[str, Layout]:
@@ -95,12 +96,13 @@ def _series_matrix(rows: list[Row]) -> Layout:
 
 
 def _featurecounts(layout: Layout) -> Layout:
-    """Extra attributes are listed in the command, and stand before the first alignment file."""
+    """Extra attributes are listed in the command. They stand before the alignment files, as may renamed samples."""
     command = " ".join(cell for row in layout.skipped for cell in row.cells)
     listed = re.search(r'--extraAttributes"?[ =]"?([^"]+)', command)
     extra = re.split(r"[,; ]", listed[1]) if listed else []
     files = {position for position, name in enumerate(layout.names) if re.search(r"(?i)\.(bam|sam|cram)$", name)}
-    # Once some files have been renamed, the first of them tells nothing.
-    first = min(files) if files and not listed and "featureCounts" not in command else 6
-    attributes = {position for position, name in enumerate(layout.names) if name in extra or 6 <= position < first}
-    return replace(layout, annotations={*range(1, 6), *attributes}, samples=files)
+    before = set(range(6, min(files, default=6)))
+    attributes = {
+        i for i, name in enumerate(layout.names) if name in extra or (i in before and _ATTRIBUTE.search(name))
+    }
+    return replace(layout, annotations={*range(1, 6), *attributes}, samples=files, doubtful=before)

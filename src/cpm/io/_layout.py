@@ -28,6 +28,7 @@ class Layout:
     skipped: list[Row] = field(default_factory=list)
     annotations: set[int] = field(default_factory=set)
     samples: set[int] = field(default_factory=set)
+    doubtful: set[int] = field(default_factory=set)
     obs: pd.DataFrame | None = None  # One row for each column.
     declared_genes: int | None = None
     last_line: str | None = None
@@ -116,6 +117,9 @@ def _header_rows(rows: list[Row], first_column: int, values: list[int]) -> list[
         n_words = sum(cell not in MISSING and not is_number(cell) for cell in words)
         # Samples are often numbered, and then only the corner or a leading zero gives the header away.
         is_named = n_words > 0 or is_corner(corner) or any(re.fullmatch(r"0\d+", cell) for cell in cells)
+        # Nor is a row under the genes' heading one of units or groups, if it starts with something like CD3E.
+        if headers and is_gene_label(headers[-1].cells[first_column]) and re.fullmatch(r"[A-Z]\S*\d\S*", corner):
+            break
         if not (is_gene_label(corner) or n_words > n_numbers or (is_named and not headers)):
             # A header may be marked as a comment, as in "#gene".
             return headers or [above for above in rows if above.line == row.line - 1 and above not in plain_rows]

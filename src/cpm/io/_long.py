@@ -11,7 +11,7 @@ from cpm._errors import InputValueError
 from cpm._limits import check_size
 from cpm._messages import assigned, listing
 from cpm._types import Floats, Ints
-from cpm.io._columns import Columns
+from cpm.io._columns import Columns, trimmed
 from cpm.io._measures import choose_measure
 from cpm.io._options import Options
 from cpm.io._record import Record
@@ -31,7 +31,8 @@ def find_keys(columns: Columns, transpose: bool) -> tuple[int, int] | None:
         return None
     if columns.samples or n_rows < _REPEATED * len(columns.ids.unique()):
         return None
-    codes = {position: _codes(cells) for position, cells in _cells(columns).items()}
+    cells = _cells(columns)
+    codes = {position: _codes(own) for position, own in cells.items()}
     sizes = {position: own.max() + 1 for position, own in codes.items()}
 
     def gene_likeness(position: int) -> tuple[bool, bool, int]:
@@ -43,12 +44,15 @@ def find_keys(columns: Columns, transpose: bool) -> tuple[int, int] | None:
     if sizes[columns.id_position] > 1 and any(sizes[i] == n_rows and _GENE.search(names[i]) for i in texts):
         return None  # Each row is a transcript or a probe of its gene.
     gene = max((i for i in texts if i in repeated or sizes[columns.id_position] == 1), key=gene_likeness)
-    pairs = {i: len(pd.unique(codes[gene] * sizes[i] + codes[i])) for i in repeated if i != gene}
-    # Samples cross the genes. Zeros may be left out, but a column of numbers must cross them all to be no measure.
+    is_named = pc.not_equal(cells[gene], "").to_numpy()  # Blank rows and totals name no gene.
+    codes = {position: own[is_named] for position, own in codes.items()}
+    n_rows, sizes = is_named.sum(), {position: len(pd.unique(own)) for position, own in codes.items()}
+    pairs = {i: len(pd.unique(codes[gene] * len(is_named) + codes[i])) for i in repeated if i != gene}
+    # Samples cross the genes. Zeros may be left out, but numbers must cross most genes to be no measure.
     crossing = [
         position
         for position, n_pairs in pairs.items()
-        if n_pairs >= max(_REPEATED, sizes[position] * (0.2 if position in texts else 0.9)) * sizes[gene]
+        if n_pairs >= max(_REPEATED, sizes[position] * (0.2 if position in texts else 0.5)) * sizes[gene]
         or (position == columns.id_position and sizes[position] == 1 and n_pairs * _REPEATED > n_rows)
     ]
     if sample := [position for position in crossing if pairs[position] > 0.75 * n_rows][:1]:
@@ -67,6 +71,12 @@ def pivot(
 ) -> tuple[Floats, str | None, list[dict[int, pa.ChunkedArray]]]:
     """Return samples x genes, the measure, and the columns that describe the samples and the genes, key first."""
     cells, names = _cells(columns), columns.names
+    is_named = pc.not_equal(cells[gene].cast(pa.string()), "")
+    record.add("unnamed_rows", np.flatnonzero(~is_named.fill_null(False).to_numpy()) + 1)
+    cells = {position: own.filter(is_named) for position, own in cells.items()}
+    columns.ids, columns.numbers = cells[gene], {position: cells[position] for position in columns.numbers}
+    if pc.any(pc.equal(cells[sample].cast(pa.string()).fill_null(""), "")).as_py():
+        raise InputValueError(f"some rows have a gene, but no {names[sample]!r}. Fill in their sample.")
     rows, genes = _codes(cells[sample]), _codes(cells[gene])
     # A gene that a sample lists twice stays apart, as in a wide table.
     copies = pd.Series(rows).groupby(genes * (rows.max() + 1) + rows).cumcount().to_numpy()
@@ -98,7 +108,7 @@ def pivot(
 
 def _cells(columns: Columns) -> dict[int, pa.ChunkedArray]:
     """Return all columns, text first."""
-    texts = {position: pc.utf8_trim_whitespace(cells) for position, cells in columns.annotations.items()}
+    texts = {position: trimmed(cells) for position, cells in columns.annotations.items()}
     return {columns.id_position: columns.ids, **texts, **columns.numbers}
 
 

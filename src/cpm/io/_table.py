@@ -15,7 +15,7 @@ from cpm._inputs.genes import DATE
 from cpm._messages import listing
 from cpm._types import Floats
 from cpm.io import _long, _numbers
-from cpm.io._columns import Columns, read_columns
+from cpm.io._columns import Columns, read_columns, trimmed
 from cpm.io._declared import read_layout
 from cpm.io._frames import storable_names, typed
 from cpm.io._layout import Layout
@@ -155,7 +155,7 @@ def _var(cells: dict[int, pa.ChunkedArray], columns: Columns, record: Record) ->
     record.add("annotation_columns", stored)
     var = {}
     for name, (_, own) in zip(stored, others, strict=True):
-        own = pc.utf8_trim_whitespace(pc.replace_substring(own, "\0", ""))
+        own = trimmed(own)
         # Identifiers stay text, so that they match the reference's.
         is_quantity = not is_gene_label(name) and _numbers.share(own, _numbers.NUMBER) == 1
         var[name] = typed(own.to_pandas(), columns.mark or ".") if is_quantity else own.to_pandas()

@@ -23,11 +23,11 @@ _GENE_LABEL = re.compile(
 )
 _CORNER = re.compile(r"|x|unnamed0|index|sample|samples|sampleid")
 _CHROMOSOME = r"(gene)?(chr|chrom|chromosome|chromosomename|seqnames?|strand)"
-TEST_RESULT = re.compile(r".*(basemean|foldchange|log2?fc|lfcse|aveexpr).*|(adj)?[pqs]val(ue)?(adj)?|padj")
+TEST_RESULT = re.compile(r".*(basemean|foldchange|log2?fc|lfcse|aveexpr).*|(adj)?[pqs]val(ue)?s?(adj)?|padj")
 # Names that nobody gives a sample.
 _ANNOTATION = re.compile(
     r"(gene|transcript|exon|exonic|feature|merged|effective|eff|mean|median)(length|width)(bp|kb|normalized)?"
-    r"|(length|width)(bp|kb)|genesize|genelen|(gene)?(biotype|gccontent)|gene(type|description)|taxid|logcpm"
+    r"|(length|width)(bp|kb)|genesize|genelen|(gene)?biotype|.*gccontent|transcriptcount|gene(type|description)|taxid|logcpm"
     r"|(gene|tx|chrom)(start|end)(bp)?|(start|end)(position|pos|bp)|.*entrez.*|(ncbi)?geneid|transcriptid"
     r"|.*(ci(lower|upper)bound|detectionp(val)?|countvariance|(uncertainty|dispersion)var|beadstderr"
     rf"|nbeads|narrays|arraystdev|fpkmstatus)\d*|{TEST_RESULT.pattern}"
@@ -43,12 +43,12 @@ _RUNS = [
     re.compile(pattern)
     for pattern in (
         rf"^(?=.*,{_CHROMOSOME},).*?,(?P<run>start(,strand)?(,end|,stop)?(,strand)?(,width)?),",
+        rf",{_CHROMOSOME},(?P<run>end|stop),",
         r",(?P<run>reference),strand,",  # StringTie
         r",length,(?P<run>copies),annotation",  # HOMER
         r",(?P<run>(test)?stat|lr),pvalue,",
         r",(aveexpr|logcpm),(?P<run>[tf](,pvalue,adjpval,b)?),",  # limma and edgeR
         r",(?P<run>value1,value2),log2foldchange,",  # Cuffdiff
-        r",(?P<run>pct1,pct2),pvaladj,",  # Seurat
         r",qval,(?P<run>b,seb,meanobs,varobs,techvar,sigmasq,smoothsigmasq,finalsigmasq),",  # sleuth
     )
 ]
