@@ -138,7 +138,8 @@ def test_a_call_within_a_task_of_a_threaded_cluster(stored, expected):
         assert_same_map(OPENERS[kind](stored), expected, n_jobs=2)
         return kind
 
-    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "dashboard_address": None}
+    with Client(host="127.0.0.1", protocol="tcp", **options) as client:
         assert [client.submit(task, kind).result(timeout=60) for kind in ("backed", "dask")] == ["backed", "dask"]
 
 

@@ -52,9 +52,25 @@ def write_h5(cells, path):
             file[f"matrix/features/{name}"] = np.array(values.tolist(), "S")
 
 
+def write_h5_of_version_2(cells, path):
+    counts, features, barcodes = as_sequenced(cells)
+    counts, names = (
+        counts[:-1],
+        {"barcodes": barcodes, "genes": features["id"][:-1], "gene_names": features["name"][:-1]},
+    )
+    with h5py.File(path, "w") as file:
+        file.update({f"hg19/{name}": getattr(counts, name) for name in ("data", "indices", "indptr", "shape")})
+        file.update({f"hg19/{name}": np.array(values.tolist(), "S") for name, values in names.items()})
+
+
 @pytest.mark.parametrize(
     ("write", "suffix"),
-    [(write_folder, "-1"), (lambda *given: write_folder(*given, "GSM1_", ".gz"), ""), (write_h5, "-1")],
+    [
+        (write_folder, "-1"),
+        (lambda *given: write_folder(*given, "GSM1_", ".gz"), ""),
+        (write_h5, "-1"),
+        (write_h5_of_version_2, ""),
+    ],
 )
 def test_cell_ranger_with_labels(run, folder, data, expected, write, suffix):
     write(data[0], folder / "counted")

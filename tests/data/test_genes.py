@@ -167,6 +167,11 @@ def test_genes_never_match_by_accident(method, ours, our_columns, theirs, their_
     assert_refused(ValueError, rf"share only \d+ genes.*'{ours[0]}'.*'{theirs[0]}'", method, adata, samples)
 
 
+def test_a_column_of_numbers_that_is_named_on_both_sides_is_trusted():
+    adata, samples = renamed(cells(), SYMBOLS, code=ROWS), renamed(bulk(), ENSEMBL, code=ROWS)[:, :200].copy()
+    assert record(fit("density", adata, samples, gene_symbols="code"))["n_shared"] == 200
+
+
 def test_nameless_genes_match_only_row_for_row():
     adata, samples = renamed(cells(), ROWS), renamed(bulk(), ROWS)
     assert_same_map(fit("density", adata, samples))

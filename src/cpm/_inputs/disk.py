@@ -34,8 +34,8 @@ def open_reference(path: str | PathLike[str]) -> AnnData:
     # By its full path, since a cluster's workers may start in another folder.
     root: Any = zarr.open_group(path.resolve(), mode="r") if path.is_dir() else h5py.File(path, "r")
     if "obs" not in root or "var" not in root:
-        if path.is_file() and any(f"{name}/barcodes" in root for name in root):
-            return tenx.read_h5(path)
+        if path.is_file() and (groups := tenx.matrices(root)):
+            return tenx.read_h5(groups)
         raise InputValueError(f"{str(path)!r} holds no AnnData. Save the reference with write_h5ad or write_zarr.")
     if path.is_file() and "encoding-type" not in root.attrs:  # Only anndata knows its layouts before version 0.8.
         return anndata.read_h5ad(path, backed="r")

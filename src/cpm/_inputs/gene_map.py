@@ -52,13 +52,18 @@ def translations(table: pd.DataFrame, position: int, ids: list[str]) -> list[tup
     found = []
     for other, (label, values) in enumerate(table.items()):
         if other != position:
-            genes = pd.Series([name.split("///") for name in text(values)], known, object).explode()
+            genes = pd.Series([*map(_listed, text(values))], known, object).explode()
             genes = pd.Series(tidied(genes.tolist()), genes.index, object)
             genes = genes[~genes.isin(_NO_GENE) & (genes.index != "")]
             pairs = genes.reset_index().drop_duplicates().drop_duplicates("index", keep=False)
             gene_of = dict(pairs.to_numpy().tolist())
             found.append((str(label), [gene_of.get(key, "") for key in wanted]))
     return found
+
+
+def _listed(entry: str) -> list[str]:
+    """Split Affymetrix's lists: "A /// B", or "transcript // A // title /// transcript // B // title"."""
+    return [item.split(" // ")[" // " in item] for item in entry.split("///")] if "//" in entry else [entry]
 
 
 def _keys(ids: list[str]) -> list[str]:

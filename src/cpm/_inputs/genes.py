@@ -114,7 +114,7 @@ def match_genes(
         shared = set(partners) - {""}
         # A table of orthologues also holds the bulk's own symbols, which match but for their case.
         score = len(shared) + (0 if ids is None else len(shared.intersection(theirs.keys)))
-        is_forced = gene_symbols == INDEX
+        is_forced = gene_symbols == INDEX or gene_symbols == ours.label == theirs.label
         if (
             score > best_score
             and (is_forced or _one_kind(ours, theirs))

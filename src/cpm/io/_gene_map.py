@@ -59,7 +59,4 @@ def _platform(lines: Iterable[str]) -> pd.DataFrame:
     if header[0] != "ID" or len(wanted) < 2:
         raise InputValueError("it holds no platform table with gene names. Pass the platform's (GPL) annotation.")
     cells = [[row[i] if i < len(row) else "" for i in wanted] for row in rows]
-    table = pd.DataFrame(cells, columns=[header[i] for i in wanted])
-    if "gene_assignment" in table:  # Each entry is "transcript // symbol // title", and "///" parts the entries.
-        table["gene_assignment"] = table["gene_assignment"].str.findall(r"(?:^|///)[^/]+ // ([^/]+)").str.join("///")
-    return table
+    return pd.DataFrame(cells, columns=[header[i] for i in wanted])

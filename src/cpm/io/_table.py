@@ -1,5 +1,6 @@
 """Read one file into samples x genes."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from cpm._errors import InputValueError
 from cpm._inputs.genes import DATE
-from cpm._messages import listing
+from cpm._messages import assigned, listing
 from cpm._types import Floats
 from cpm.io import _long, _numbers
 from cpm.io._columns import Columns, read_columns, trimmed
@@ -49,10 +50,11 @@ def read_table(path: Path, options: Options, record: Record) -> Table:
         _drop_summary_genes(table, record)
     elif options.transpose:
         _drop_rows(columns, record, are_genes=False, may_be_empty=False)
-        if not layout.has_header:
-            raise InputValueError("with samples in rows, it needs a header of gene names.")
+        if not layout.has_header or options.measure:
+            raise InputValueError(f"with samples in rows, it needs a header of genes, and no {assigned('measure')}.")
         values = _stack(columns.floats(list(columns.numbers), record)).T
         obs = _obs({columns.id_position: columns.ids, **columns.annotations}, columns, record)
+        record.add("date_genes", filter(re.compile(DATE).match, columns.names))
         table = Table(path, values, obs, _described(layout, _column_names(columns, list(columns.numbers)), record))
         _drop_summary_genes(table, record)
     else:
