@@ -28,3 +28,22 @@ jobs:
             3.11
             3.13
       - run: bash .ci/run ${{ matrix.step }}
+
+  platform:
+    name: test on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+          cache: pip
+      - run: python -m pip install ".[test]"
+      - run: python -m pytest -q
