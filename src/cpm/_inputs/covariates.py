@@ -16,8 +16,8 @@ from cpm._types import Floats
 
 MAX_COVARIATE_LEVELS = 2000
 _FORMULA_MARKS = set("~+*:(`")
-# In backticks, in Q("..."), or bare and not called.
-_NAME = re.compile(r"""`([^`]+)`|Q\(["'](.+?)["']\)|\b([^\W\d]\w*)\b(?!\s*[(=])""")
+# In backticks, in Q("..."), or bare and neither called nor a keyword.
+_NAME = re.compile(r"""`([^`]+)`|Q\(["'](.+?)["']\)|\b([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,10 @@ def _formula(text: str) -> Any:
 
 def _variables(text: str, formula: Any, known: pd.Index) -> list[str]:
     """List the names that a formula reads. Those that are not `known` are left for the caller to refuse."""
-    from formulaic.transforms import TRANSFORMS
-
-    # formulaic does not list the arguments of transforms that learn from the data, such as poly and bs.
+    # formulaic's own list misses the arguments of transforms that learn from the data, such as poly and bs.
     named = {"".join(parts) for parts in _NAME.findall(text)} & set(known)
-    return sorted(named | {str(name) for name in formula.required_variables if name not in TRANSFORMS})
+    factors = [factor for term in formula for factor in term.factors]
+    return sorted(named | {str(factor.expr) for factor in factors if factor.eval_method.value == "lookup"})
 
 
 def _encode_formula(text: str, formula: Any, table: pd.DataFrame) -> Floats:
