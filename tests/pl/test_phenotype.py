@@ -77,6 +77,10 @@ def test_maps_are_drawn_within_types_and_compartments():
     ax = cpm.pl.embedding(adata, "umap", average=True, within=["B cells", "Monocytes"])
     inside = ax.collections[0].get_array()
     assert (len(inside), inside.sum()) == ((adata.obs["cell_type"] != "T and NK cells").sum(), pytest.approx(1, 1e-4))
+    ratios = cpm.pl.embedding(adata, "umap", average=True, within="type").collections[0].get_array()
+    np.testing.assert_allclose(
+        adata.obs.assign(ratio=ratios).groupby("cell_type", observed=True)["ratio"].mean(), 1, 1e-4
+    )
     options = {"within": "type", "samples": bulk.obs_names[:1]}
     ax = cpm.pl.trajectory(adata, "trajectory", groups="Monocytes", **options)
     expected = cpm.get.bins(adata, "trajectory", group="Monocytes", **options).iloc[0].dropna()

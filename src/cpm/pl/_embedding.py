@@ -11,7 +11,7 @@ from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import encode
 from cpm._results.result import FRACTION, Result
 from cpm._results.storage import read_result
-from cpm._results.within import read_within
+from cpm._results.within import Within, read_within
 from cpm._types import Floats, Ints, Selection
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import ColorScale, unit_label
@@ -61,7 +61,7 @@ def embedding(
     groups
         The cell types to colour. None means all.
     within
-        $within
+        $within With `"type"`, fractions are drawn as multiples of the state's share in the reference.
     surface
         Draw a smooth surface over the region that the cells occupy. In the state space it is the model itself,
         as :func:`cpm.tl.extrapolate` gives it. In another embedding it averages nearby cells of one type.
@@ -99,6 +99,11 @@ def embedding(
     if pixels and plane.is_state_space:
         cells = Cells(cells.types[pixels.nearest], pixels.points, cells.groups)
     values = _means(result, cells, columns, panel_of)
+    label = "Fraction per reference cell" if result.unit == FRACTION else None
+    if label and isinstance(result, Within) and result.is_per_type:
+        # A cell of a rare type is a large share of it, and would outshine all others.
+        values *= result.require_fractions("within").cells_per_type()[cells.types, None]
+        label = "Share over that in the reference"
     if pixels and not plane.is_state_space:
         values = pixels.region.smoother(pixels.points, cells.types) @ values
 
@@ -111,7 +116,7 @@ def embedding(
             plane.scatter(panel, rows, panel_values, scale, size)
         panel.set_title(wrapped(title), fontsize="medium")
     plane.label(canvas)
-    scale.add_bar(canvas.axes, unit_label(result, "Fraction per reference cell" if result.unit == FRACTION else None))
+    scale.add_bar(canvas.axes, unit_label(result, label))
     return canvas.finish(show)
 
 
