@@ -110,6 +110,12 @@ def test_htseq_with_several_files_and_attributes(write, header, names):
     np.testing.assert_array_equal(bulk.X, np.outer([1, 2], range(60)))
 
 
+def test_featurecounts_with_several_exons_only_in_its_first_gene(write):
+    rows = "first|1;1|1;5|3;9|+;+|8|2\nsecond|1|20|29|+|10|1\nthird|1|40|49|+|10|0\n"
+    bulk = cpm.read_bulk(write("Geneid|Chr|Start|End|Strand|Length|a.bam\n" + rows))
+    assert bulk.to_df().loc["a.bam"].to_dict() == {"first": 2, "second": 1, "third": 0}
+
+
 def test_a_renamed_sample_of_featurecounts_is_no_attribute(write):
     path = write(FEATURECOUNTS.format("ctrl", "b.bam"))
     with pytest.raises(cpm.InputValueError, match="'ctrl' could be samples"):

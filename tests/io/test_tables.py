@@ -203,6 +203,7 @@ def test_other_encodings_need_naming(write, encoding, n_before):
         (CLEAN.replace("70.25", "#DIV/0!"), "column 'b' has '#DIV/0!' for 'LYZ'"),
         ("gene,a,b\nA,1,2\nB,2,<LOD\nC,3,<LOD\nD,4,<LOD\n", "column 'b' has '<LOD'"),
         ("gene,a\nCD3E,about 5\nB,1\nC,3\n", "column 'a' has 'about 5' for 'CD3E'"),
+        ("ENSG00000000003,about 5\nENSG00000000005,2\n", "has 'about 5' for 'ENSG00000000003'"),
         (CLEAN + "XIST 1 2\n", "'XIST 1 2' has 1 fields"),
         ("gene,a,b\nA,<LOD,<LOD\nB,1,2\nC,3,4\n", "column 'a' has '<LOD' for 'A'"),
         ("ENSG00000000003,-\nENSG00000000005,2\n", "has '-' for 'ENSG00000000003'"),

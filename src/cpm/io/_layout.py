@@ -14,6 +14,7 @@ from cpm.io._source import Row, uncommented, usual_width
 from cpm.io._vocabulary import STRANDS, is_corner, is_gene_label
 
 _NO_VALUES = "it has no rows of numbers. It needs gene names in the first column and a column for each sample."
+_ENSEMBL = re.compile(r"ENS[A-Z]*[GT]\d")
 
 
 @dataclass
@@ -111,16 +112,15 @@ def _header_rows(rows: list[Row], first_column: int, values: list[int]) -> list[
         if corner.endswith(":"):  # "Exported on:" above a table of two columns.
             continue
         n_numbers = sum(map(is_number, cells))
-        # Under a header or beside an Ensembl ID, "<LOD" is a gene's spoiled value.
-        is_gene = (headers and corner) or re.match(r"ENS[A-Z]*[GT]\d", corner)
-        words = [cell for cell in cells if not (is_gene and re.match(f"{PLACEHOLDER}|{DATE}", cell))]
+        # Under a header, "<LOD" is a gene's spoiled value.
+        words = [cell for cell in cells if not (headers and corner and re.match(f"{PLACEHOLDER}|{DATE}", cell))]
         n_words = sum(cell not in MISSING and not is_number(cell) for cell in words)
         # Samples are often numbered, and then only the corner or a leading zero gives the header away.
         is_named = n_words > 0 or is_corner(corner) or any(re.fullmatch(r"0\d+", cell) for cell in cells)
-        # Nor is a row under the genes' heading one of units or groups, if it starts with something like CD3E.
-        if headers and is_gene_label(headers[-1].cells[first_column]) and re.fullmatch(r"[A-Z]\S*\d\S*", corner):
-            break
-        if not (is_gene_label(corner) or n_words > n_numbers or (is_named and not headers)):
+        # Under the genes' heading, only a row of words can hold units or groups, and not if it starts like CD3E.
+        is_headed = bool(headers and corner) and any(map(is_gene_label, headers[-1].cells))
+        is_gene = _ENSEMBL.match(corner) or (is_headed and (n_numbers or re.fullmatch(r"[A-Z]\S*\d\S*", corner)))
+        if not is_gene_label(corner) and (is_gene or not (n_words > n_numbers or (is_named and not headers))):
             # A header may be marked as a comment, as in "#gene".
             return headers or [above for above in rows if above.line == row.line - 1 and above not in plain_rows]
         headers.append(row)

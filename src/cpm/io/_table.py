@@ -54,7 +54,7 @@ def read_table(path: Path, options: Options, record: Record) -> Table:
             raise InputValueError(f"with samples in rows, it needs a header of genes, and no {assigned('measure')}.")
         values = _stack(columns.floats(list(columns.numbers), record)).T
         obs = _obs({columns.id_position: columns.ids, **columns.annotations}, columns, record)
-        record.add("date_genes", filter(re.compile(DATE).match, columns.names))
+        record.add("date_genes", (name for name in columns.names if re.match(DATE, name)))
         table = Table(path, values, obs, _described(layout, _column_names(columns, list(columns.numbers)), record))
         _drop_summary_genes(table, record)
     else:
