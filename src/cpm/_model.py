@@ -10,7 +10,10 @@ from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 from scipy.special import ndtri
 
-from cpm._types import Floats, Ints
+from cpm._types import Floats, Ints, Mask
+
+# Below this, a map follows the truth less well than a correlation of 0.5.
+_MIN_RESOLUTION = 0.25
 
 # Given a group per cell (-1: none) and the number of groups, returns groups x samples sums of the map.
 GroupSums: TypeAlias = Callable[[Ints, int], Floats]
@@ -36,6 +39,18 @@ class GroupExpression(NamedTuple):
     fractions: Floats  # samples x groups
     parts: Floats  # samples x groups x the chosen genes
     totals: Floats  # samples x all shared genes: the parts of all groups, summed
+
+
+class Resolution(NamedTuple):
+    """What the bulk can tell of the types."""
+
+    shapes: Floats  # per type: the share of its shape that comes from the bulk, and not from the prior
+    overlap: Floats  # types x types, from 0 to 1: how far a change in one can pass for a change in the other
+
+    @property
+    def flat(self) -> Mask:
+        """Which types have states, but a map that is mostly the prior's. A type without states has a NaN."""
+        return self.shapes < _MIN_RESOLUTION
 
 
 class Model(Protocol):
@@ -71,6 +86,12 @@ class FractionModel(Model, Protocol):
 
     def fold_change_bounds(self, cells: CellGroups, samples: Ints, controls: Ints, level: float) -> Floats:
         """Return the same for `log2_fold_change`. There may be no controls."""
+
+    def type_resolution(self) -> Resolution | None:
+        """Return what the bulk can tell of each type, if that was estimated."""
+
+    def unknown_markers(self) -> Floats | None:
+        """Return each shared gene's log2 excess over the known cells in samples with unknown content, if estimated."""
 
     def expected_expression(self, samples: Ints) -> Floats:
         """Return samples x shared genes, on the linear scale and up to a factor per sample."""

@@ -1,113 +1,125 @@
 """How well the reference explains each sample, judged on all shared genes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from cpm._density.mixture import Mixture
-from cpm._density.robust import robust_variance, row_dots
+from cpm._density import constants
+from cpm._density.genes import Panel
+from cpm._density.linalg import row_dots
+from cpm._density.observations import Observations
+from cpm._density.profiles import Profiles
 from cpm._stats.logs import padded_logs
 from cpm._types import Floats, Ints, Mask
 
-# Past any of these, a fit is poor. docs/density.md gives the values that good and bad fits reach.
-MIN_FIT_R = 0.25
-MAX_RESIDUAL_SD = 1.75
-MAX_UNEXPLAINED = 0.2
-MAX_FOREIGN_GENES = 0.0125
-# A type's marker is this many times above the state with least of it, and twice as high as in any other type.
-_MARKER_RATIO = 5
-_MIN_MARKERS = 5
 _MAX_COMMON_GENES = 1000
 # In a short list of genes, a few outliers would be a large share.
 _MIN_GENES_COUNTED = 1000
+# Past any of these, a fit is poor. docs/density.md gives the values that good and bad fits reach.
+MIN_FIT_R = 0.25
+MAX_UNKNOWN = 0.6
+MAX_MISSING_GENES = 0.09
+# Twice as many may be missing where the differences between samples show that the tissue is right.
+GOOD_VARIATION_R = 0.35
+# A platform can blur the levels, and like samples show no differences, but one of the two should agree.
+WEAK_FIT_R, WEAK_VARIATION_R = 0.6, 0.22
+_MIN_VARYING_SAMPLES = 4
+# A gene is missing at a twentieth of its fitted level.
+_MISSING = -3
 
 
 def poor_fit(diagnostics: dict[str, Floats]) -> Mask:
     """Return which samples the reference does not explain."""
     return (
         (diagnostics["fit_r"] < MIN_FIT_R)
-        | (diagnostics["residual_sd"] > MAX_RESIDUAL_SD)
-        | (diagnostics["unexplained"] > MAX_UNEXPLAINED)
-        | (diagnostics["foreign_genes"] > MAX_FOREIGN_GENES)
+        | (diagnostics["unknown"] > MAX_UNKNOWN)
+        | (
+            diagnostics["missing_genes"]
+            > MAX_MISSING_GENES * np.where(diagnostics["variation_r"] > GOOD_VARIATION_R, 2, 1)
+        )
+        | ((diagnostics["fit_r"] < WEAK_FIT_R) & (diagnostics["variation_r"] < WEAK_VARIATION_R))
     )
+
+
+def variation_r(panel: Panel, observations: Observations, parameters: Floats) -> float:
+    """Return the correlation of the observed and the fitted differences between samples of the same batch."""
+    members = observations.batches == np.unique(observations.batches)[:, None]
+    if observations.votes(panel).sum() - len(members) < _MIN_VARYING_SAMPLES - 1.5:
+        return np.nan
+    fitted = panel.mixture.weights(parameters).astype(np.float32) @ panel.contrasts.profiles(parameters[0, -2:])
+    differences = []
+    for logs in padded_logs(observations.values, fitted):
+        logs -= logs.mean(axis=1, keepdims=True)
+        logs -= (members @ logs / members.sum(axis=1, keepdims=True))[observations.batches]
+        differences.append((logs * np.sqrt(panel.weights)).reshape(1, -1))
+    return float(_correlations(*differences)[0])
+
+
+def _correlations(first: Floats, second: Floats) -> Floats:
+    first, second = (rows - rows.mean(axis=1, keepdims=True) for rows in (first, second))
+    return row_dots(first, second) / np.sqrt(row_dots(first, first) * row_dots(second, second) + 1e-20)
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Genes that all states share, and each type's markers. A sample that holds something else dilutes the markers."""
+    """The reference on all shared genes, and those that all its states have about equally."""
 
-    mixture: Mixture
-    sizes: Floats  # each anchor's RNA in these genes
+    panel: Panel
+    profiles: Profiles
     common: Ints
-    markers: list[Ints]
-    log_ratio: bool
-    usual: Floats | None = None  # each gene's residual in the cohort's median sample
+    control: Floats | None  # the expression that ratios refer to
 
     @classmethod
-    def of(cls, mixture: Mixture, log_ratio: bool) -> "Diagnosis":
+    def of(cls, panel: Panel, profiles: Profiles, control: Floats | None) -> "Diagnosis":
         """Choose the genes."""
-        sizes = mixture.profiles.sum(axis=1)
-        lowest = (mixture.profiles / sizes[:, None]).min(axis=0)
-        types = mixture.type_profiles(mixture.shares)
-        types /= types.sum(axis=1, keepdims=True)
-        highest = types.max(axis=0)
-        second = np.sort(types, axis=0)[-2] if len(types) > 1 else 0
-        expressed = highest >= np.median(highest)
-        specific = expressed & (highest > _MARKER_RATIO * lowest) & (highest > 2 * second)
-        evenest = np.flatnonzero(expressed)[np.argsort((highest / lowest)[expressed], kind="stable")]
-        common = evenest[: min(len(evenest) // 2, _MAX_COMMON_GENES)]
-        markers: list[Ints] = [np.flatnonzero(specific & (profile == highest)) for profile in types]
-        return cls(mixture, sizes, common, markers, log_ratio)
+        shares = profiles.values / profiles.sizes[:, None].astype(np.float32)
+        lowest, highest = shares.min(axis=0), shares.max(axis=0)
+        expressed = np.flatnonzero(lowest >= np.median(lowest))
+        evenest = expressed[np.argsort((highest / lowest)[expressed], kind="stable")]
+        return cls(panel, profiles, evenest[: min(-(-len(evenest) // 2), _MAX_COMMON_GENES)], control)
 
-    def among(self, parameters: Floats, bulk: Floats) -> "Diagnosis":
-        """Also compare samples with these, which share their platform's bias and so show far smaller faults."""
-        return replace(self, usual=np.median(self._residuals(*self._logs(parameters, bulk)), axis=0))
-
-    def __call__(self, parameters: Floats, bulk: Floats) -> dict[str, Floats]:
-        """Return the diagnostics, one value per sample."""
-        observed, fitted = self._logs(parameters, bulk)
-        residuals = self._residuals(observed, fitted)
-        sd = np.sqrt(robust_variance(residuals[:, self.common]))
-        rna = self.mixture.per_type(self.mixture.weights(parameters) * self.sizes)
-        unexplained = self._dilution(residuals, rna)
-        if self.usual is not None:
-            unexplained = np.maximum(unexplained, self._dilution(residuals - self.usual, rna))
-        if self.log_ratio:
-            control, _ = padded_logs(self.mixture.baseline[None], self.mixture.baseline[None])
+    def __call__(self, parameters: Floats, bulk: Floats) -> tuple[dict[str, Floats], Floats]:
+        """Return the diagnostics of each sample; and each gene's residual, summed with `unknown` as the weight."""
+        weights = self.panel.mixture.weights(parameters)
+        # Unknown cells scatter log-normally about the common profile, so their total is above that of its medians.
+        unknown = weights[:, -1] * np.exp(constants.UNKNOWN_GENE_SD**2 / 2)
+        unknown /= weights[:, :-1] @ self.profiles.sizes + unknown
+        observed = bulk if self.control is None else bulk * self.control
+        observed, fitted = padded_logs(observed, weights[:, :-1].astype(np.float32) @ self.profiles.values)
+        residuals, trend = self._residuals(observed, fitted)
+        sd = 1.4826 * np.median(np.abs(residuals[:, self.common]), axis=1)
+        foreign = (residuals > np.maximum(4 * sd, 1.25)[:, None]).sum(axis=1) / max(bulk.shape[1], _MIN_GENES_COUNTED)
+        missing = self._missing(observed, fitted)
+        if self.control is not None:
+            control, _ = padded_logs(self.control[None], self.control[None])
             observed, fitted = observed - control, fitted - control
-        observed, fitted = (logs - logs.mean(axis=1, keepdims=True) for logs in (observed, fitted))
         return {
-            "fit_r": row_dots(observed, fitted)
-            / np.sqrt(row_dots(observed, observed) * row_dots(fitted, fitted) + 1e-20),
+            "unknown": unknown,
+            "fit_r": _correlations(observed, fitted),
             "residual_sd": sd,
-            "unexplained": unexplained,
-            "foreign_genes": (residuals > _foreign_limit(sd)[:, None]).sum(axis=1)
-            / max(bulk.shape[1], _MIN_GENES_COUNTED),
-        }
+            "platform_trend": trend,
+            "missing_genes": missing,
+            "foreign_genes": foreign,
+        }, unknown.astype(np.float32) @ residuals
 
-    def _logs(self, parameters: Floats, bulk: Floats) -> tuple[Floats, Floats]:
-        observed = bulk * self.mixture.baseline if self.log_ratio else bulk
-        return padded_logs(observed, self.mixture.expression(self.mixture.weights(parameters)))
+    def _missing(self, observed: Floats, fitted: Floats) -> Floats:
+        """Return the weighted share of the panel's well-expressed genes that a sample all but lacks."""
+        genes, some = self.panel.genes, slice(None, None, -(-fitted.shape[1] // _MAX_COMMON_GENES))
+        high = np.quantile(fitted[:, some], 0.7, axis=1, keepdims=True)
+        usual = np.ma.median(np.ma.array((observed - fitted)[:, some], mask=fitted[:, some] < high), axis=1)
+        weights = (fitted[:, genes] >= high) * self.panel.weights
+        missing = observed[:, genes] - fitted[:, genes] < np.asarray(usual)[:, None] + _MISSING
+        return row_dots(weights, missing) / (weights.sum(axis=1) + 1)
 
-    def _residuals(self, observed: Floats, fitted: Floats) -> Floats:
-        """Remove the trend with a gene's level that the common genes show, which platforms cause."""
+    def _residuals(self, observed: Floats, fitted: Floats) -> tuple[Floats, Floats]:
+        """Remove the trend with a gene's level that the common genes show, which platforms cause. Return it too."""
         residuals, level = observed - fitted, fitted[:, self.common]
         low, centre = level.min(axis=1, keepdims=True), level.mean(axis=1, keepdims=True)
-        slope = row_dots(level - centre, residuals[:, self.common]) / (row_dots(level - centre, level - centre) + 1)
+        squares = row_dots(level - centre, level - centre) + 1
+        slope = row_dots(level - centre, residuals[:, self.common]) / squares
+        # Few genes show a slope by chance.
+        beyond_chance = np.sign(slope) * np.maximum(
+            np.abs(slope) - residuals[:, self.common].std(axis=1) / squares**0.5, 0
+        )
         residuals -= slope[:, None] * np.maximum(fitted, low)
-        return residuals - np.median(residuals[:, self.common], axis=1, keepdims=True)
-
-    def _dilution(self, residuals: Floats, rna: Floats) -> Floats:
-        """Return the share of RNA that was given to types beyond what their markers support, less its noise."""
-        sd, lost = np.sqrt(robust_variance(residuals[:, self.common])), np.zeros_like(rna)
-        for type_, markers in enumerate(self.markers):
-            if len(markers) >= _MIN_MARKERS:
-                # About 1.5 standard errors of a difference of medians.
-                margin = 2 * sd * np.sqrt(1 / len(markers) + 1 / len(self.common))
-                lost[:, type_] = -np.expm1(np.minimum(np.median(residuals[:, markers], axis=1) + margin, 0))
-        return row_dots(rna, lost) / rna.sum(axis=1)
-
-
-def _foreign_limit(sd: Floats) -> Floats:
-    """Return the log ratio that marks a foreign gene: 4 sd, or less where that is more than ambient RNA allows."""
-    return np.clip(4 * sd, 1.25, np.maximum(2.5, 0.5 + 2.5 * sd))
+        return residuals - np.median(residuals[:, self.common], axis=1, keepdims=True), beyond_chance

@@ -1,76 +1,101 @@
-"""Choose the genes to fit, and the patterns over them that show how far their errors are correlated.
+"""Choose the genes to fit, their weights, and the factors along which their errors are correlated."""
 
-Whole classes of genes (ribosomal, long, nuclear) move together between platforms and libraries. They also differ a
-little between cell states, and thousands of slight differences would pass for strong evidence of a change in state.
-"""
-
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from cpm._density.mixture import LEADING_SHAPES, Mixture
-from cpm._density.robust import beyond, gram
+from cpm._density import constants
+from cpm._density.mixture import Mixture
+from cpm._density.profiles import Profiles
+from cpm._density.transfer import Contrasts
 from cpm._types import Floats, Ints
 
-MAX_GENES = 3000
-# The variance of a gene's log expression between similar samples, for ranking genes before any sample is seen.
-_USUAL_VARIANCE = 0.04
-# A log ratio between types of about this size or less counts as slight.
-_SLIGHT = 0.25
-_MAX_TYPE_DECOYS = 12
-# With independent errors, a gene with 1 / this of all information has half its full weight.
-_EFFECTIVE_GENES = 5000
+# The shares of these classes follow the library's preparation. They also differ a little between states.
+_CLASSES = (re.compile(r"\bRP[LS](\d+[ALXY]?\d?|P\d|A)(\s|$)", re.IGNORECASE), re.compile(r"\bMT-", re.IGNORECASE))
+# They move by about this many times as much as the patterns of unit variance.
+_CLASS_SCALE = 3
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The model on the chosen genes, each gene's share of the information, and decoy patterns x genes."""
+    """The model on the chosen genes. Expression is in units of the RNA of each type's mean cell."""
 
     mixture: Mixture
     genes: Ints
-    relevance: Floats
-    decoys: Floats
+    contrasts: Contrasts
+    baseline: Floats  # each gene's mean over the types, which does not depend on how many cells each has
+    low: float  # its low quantile over all shared genes
+    weights: Floats
+    factors: Floats  # factors x genes: a constant for the depth, a trend and a bend with the level, and classes
+    # Types x genes: the variance of a type's expression from the reference's noise, and from one donor to the next.
+    noise_variance: Floats
+    donor_variance: Floats
+    control: Floats | None  # the expression that ratios refer to
 
     @classmethod
-    def choose(cls, mixture: Mixture) -> "Panel":
+    def choose(cls, mixture: Mixture, profiles: Profiles, names: Sequence[str], control: Floats | None) -> "Panel":
         """Keep the genes that carry the largest share of what can be known of any type's abundance or shape."""
-        relevance = _relevance(mixture)
-        genes = np.sort(np.argsort(-relevance, kind="stable")[:MAX_GENES])
-        chosen = mixture.on(genes)
-        return cls(chosen, genes, relevance[genes], _decoys(chosen))
+        types = mixture.type_profiles(profiles.values)
+        baseline, donor_variance = types.mean(axis=0), profiles.donor_variance * types**2
+        relevance = _relevance(mixture, profiles, baseline, profiles.noise_variance + donor_variance)
+        genes = np.sort(np.argsort(-relevance, kind="stable")[: constants.N_GENES])
+        contrasts = Contrasts.split(
+            profiles.values.take(genes, axis=1), profiles.sizes, mixture.shares, mixture.slices[:-1]
+        ).with_unknown(profiles.sizes, mixture.shares[:-1])
+        if control is not None:
+            # A ratio cancels whatever a gene has in the control, so the control must not move with the transfers.
+            contrasts = Contrasts(contrasts.strong + contrasts.weak.sum(axis=0), np.zeros_like(contrasts.weak))
+        weights = 1 / (1 + constants.HALF_WEIGHT_RELEVANCE / (len(genes) * relevance[genes] + 1e-3))
+        unknown_variance = np.square(np.float32(constants.UNKNOWN_GENE_SD) * np.exp(contrasts.strong[-1]))
+        return cls(
+            mixture,
+            genes,
+            contrasts,
+            baseline[genes],
+            float(np.quantile(baseline, constants.DETECTION_QUANTILE)),
+            (weights / weights.max()).astype(np.float32),
+            _factors(baseline[genes], [names[gene] for gene in genes]),
+            np.pad(profiles.noise_variance[:, genes], ((0, 1), (0, 0))),
+            np.vstack([donor_variance[:, genes], unknown_variance]),
+            None if control is None else control[genes],
+        )
 
-    def overdispersion(self, slopes: Floats, residuals: Floats, precision: Floats) -> Floats:
-        """Return, per row of residuals, its mean squared z-score along the decoys: 1 if genes err independently."""
-        n, free = len(self.decoys), slopes[self.mixture.leading]
-        joint = beyond(gram(np.vstack([free, self.decoys, residuals]), precision), len(free))
-        return np.einsum("ds,ds->s", np.linalg.solve(joint[:n, :n] + np.eye(n), joint[:n, n:]), joint[:n, n:]) / n
+    @cached_property
+    def blocks(self) -> tuple[slice, slice, slice, slice]:
+        """Where a sample's parameters hold its abundances, shapes and factors, and the cohort's two transfers."""
+        types, states = self.mixture.n_types, self.mixture.n_parameters
+        own = states + len(self.factors)
+        return slice(0, types), slice(types, states), slice(states, own), slice(own, own + 2)
 
-    def discount(self, overdispersion: float) -> Floats:
-        """Return factors on the genes' variances. The more errors correlate, the more the fit rests on markers."""
-        return (1 + overdispersion / (_EFFECTIVE_GENES * self.relevance + 0.01)).astype(np.float32)
+    @property
+    def n_parameters(self) -> int:
+        """The length of a sample's parameters."""
+        return self.blocks[-1].stop
 
 
-def _relevance(mixture: Mixture) -> Floats:
-    n_types = mixture.n_types
-    slopes = mixture.jacobian(mixture.shares[None], LEADING_SHAPES)[0] / mixture.baseline
-    slopes[:n_types] -= slopes[:n_types].mean(axis=1, keepdims=True)
-    information = slopes**2 / (_USUAL_VARIANCE + mixture.uncertainty(mixture.shares) / mixture.baseline**2)
-    shape_types = mixture.type_of_parameter[mixture.leading][n_types:]
-    by_shape = (shape_types == np.arange(n_types)[:, None]).astype(np.float32) @ information[n_types:]
-    # Each type's abundance and each type's shape get an equal say, unless there is nothing to know of them.
-    questions = np.vstack([information[:n_types], by_shape])
-    score = 1 / (questions.sum(axis=1) + 0.1) @ questions + 1e-12
+def _relevance(mixture: Mixture, profiles: Profiles, baseline: Floats, variance: Floats) -> Floats:
+    """Return each gene's share of the information in an even mixture of the types."""
+    n_types, values = mixture.n_types - 1, profiles.values / (np.float32(mixture.n_types - 1) * baseline)
+    noise = variance.sum(axis=0) / (n_types * baseline) ** 2
+    for_abundance, for_shape = (
+        1 / (noise + sd**2) for sd in (constants.ABUNDANCE_RANKING_SD, constants.SHAPE_RANKING_SD)
+    )
+    score = np.full(len(baseline), 1e-12)
+    for part, basis in zip(mixture.slices[:-1], mixture.bases, strict=False):
+        design = np.column_stack([np.ones(len(basis)), basis]) * mixture.shares[part, None]
+        slopes = design.T.astype(np.float32) @ values[part]
+        abundance, shape = (slopes[0] - 1 / n_types) ** 2 * for_abundance, (slopes[1:] ** 2).sum(axis=0) * for_shape
+        # Every type has an equal say, two thirds of it for its abundance, unless there is nothing to know.
+        score += 2 * abundance / (abundance.sum() + 0.1) + shape / (shape.sum() + 0.1)
     return score / score.sum()
 
 
-def _decoys(mixture: Mixture) -> Floats:
-    """Return patterns of about unit variance: a gene's level, and the sign of each type's difference in it."""
-    level = np.log(mixture.baseline)
+def _factors(baseline: Floats, names: Sequence[str]) -> Floats:
+    level = np.log(baseline)
     level = (level - level.mean()) / max(level.std(), 1e-6)
-    contrast = np.log(mixture.type_profiles(mixture.shares) / mixture.baseline)
-    signs = np.tanh((contrast - np.median(contrast, axis=1, keepdims=True)) / _SLIGHT)
-    signs -= signs.mean(axis=1, keepdims=True)
-    variances, axes = np.linalg.eigh(signs @ signs.T / len(level))
-    kept = np.flatnonzero(variances > 0.01)[-_MAX_TYPE_DECOYS:]
-    bend = np.abs(level) - np.abs(level).mean()
-    return np.vstack([level, bend, (axes[:, kept] / np.sqrt(variances[kept])).T @ signs], dtype=np.float32)
+    members = (np.array([bool(pattern.search(name)) for name in names]) for pattern in _CLASSES)
+    classes = [_CLASS_SCALE * member for member in members if member.any()]
+    return np.array([np.ones_like(level), level, np.abs(level) - np.abs(level).mean(), *classes], np.float32)

@@ -1,23 +1,27 @@
-"""The forward model: from a sample's parameters to the weights of the anchors, and on to its expression.
+"""From a sample's abundances and shapes to the weights of the anchors.
 
-Parameters are one log abundance per type, relative to the reference's, then each type's shape coefficients.
+The parameters are one log abundance per type, then each type's shape coefficients. Unknown cells are the last type,
+with one anchor and no shape.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import softmax
 
-from cpm._density.profiles import Profiles
 from cpm._density.space import Kernel, Space, modes
 from cpm._types import Floats, Ints
 
+# Stored models are evaluated with this kernel, so it is part of their format.
 SHAPE_KERNEL: Kernel = ((0.75, 3.0), (0.25, 1.0))
-MAX_SHAPES_ON_A_LINE = 8
-MAX_SHAPES = 14
-# Most of what can be learned of a type's shape is in its first few patterns.
-LEADING_SHAPES = 3
+_MAX_SHAPES_ON_A_LINE = 8
+_MAX_SHAPES = 14
+_MIN_SHAPES = 3
+# The more types share a sample, the less it can say of each, while the cost grows with the cube of this.
+_ALL_SHAPES = 120
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,11 @@ class Basis:
     from_kernel: Floats  # kernel values to the anchors, times this, give the patterns anywhere (plus a constant)
 
     @classmethod
-    def of(cls, anchors: Floats, n_cells: Floats) -> "Basis":
+    def of(cls, anchors: Floats, n_cells: Floats, n_types: int) -> "Basis":
         """Take the kernel's leading patterns over the type's cells."""
         variances, patterns = modes(anchors, n_cells, SHAPE_KERNEL)
-        limit = MAX_SHAPES_ON_A_LINE if anchors.shape[1] == 1 else MAX_SHAPES
+        most = _MAX_SHAPES_ON_A_LINE if anchors.shape[1] == 1 else _MAX_SHAPES
+        limit = np.clip(_ALL_SHAPES // n_types, _MIN_SHAPES, most)
         variances, patterns = variances[:limit], patterns[:, :limit]
         scaled = patterns * np.sqrt(variances / variances.sum())
         return cls(scaled, scaled * (n_cells / n_cells.sum())[:, None] / variances)
@@ -39,47 +44,21 @@ class Basis:
 
 @dataclass(frozen=True)
 class Mixture:
-    """The model on a set of genes. The reference's own composition has all parameters 0 and expression `baseline`."""
+    """Each anchor's share of its type's cells in the reference, and each type's anchors x shape patterns."""
 
-    profiles: Floats  # anchors x genes
-    shares: Floats  # each anchor's share of the reference's cells
-    n_cells: float
-    slices: list[slice]
+    shares: Floats
     bases: list[Floats]
-    # Errors in the profiles, as independent amplitudes of anchors x errors patterns.
-    error_patterns: Floats
-    error_variance: Floats  # errors x genes
 
     @classmethod
-    def of(cls, space: Space, n_cells: Floats, profiles: Profiles, bases: list[Basis]) -> "Mixture":
-        """Build the model on all genes, in units of the mean cell's size."""
-        shares = n_cells / n_cells.sum()
-        size = shares @ profiles.sizes
-        patterns, variances = [], []
-        for type_, part in enumerate(space.slices):
-            modes = profiles.patterns[type_][:, : 2 * LEADING_SHAPES]
-            patterns.append(np.column_stack([np.ones(len(modes)), modes]) * profiles.sizes[part, None] / size)
-            variances += [profiles.mean_variance[[type_]], profiles.mode_variance[type_][: modes.shape[1]]]
-        return cls(
-            profiles.values / np.float32(size),
-            shares,
-            float(n_cells.sum()),
-            space.slices,
-            [basis.at_anchors for basis in bases],
-            block_diag(*patterns),
-            np.vstack(variances, dtype=np.float32),
-        )
-
-    def on(self, genes: Ints) -> "Mixture":
-        """Keep only some genes."""
-        return replace(
-            self, profiles=self.profiles.take(genes, axis=1), error_variance=self.error_variance.take(genes, axis=1)
-        )
+    def of(cls, space: Space, n_cells: Floats, bases: list[Basis]) -> "Mixture":
+        """Take the reference's types, and add the unknown one."""
+        shares = [n_cells[part] / n_cells[part].sum() for part in space.slices]
+        return cls(np.concatenate([*shares, [1]]), [*(basis.at_anchors for basis in bases), np.empty((1, 0))])
 
     @property
     def n_types(self) -> int:
-        """The number of cell types."""
-        return len(self.slices)
+        """The number of types, with the unknown one."""
+        return len(self.bases)
 
     @cached_property
     def type_of_anchor(self) -> Ints:
@@ -87,16 +66,14 @@ class Mixture:
         return np.repeat(np.arange(self.n_types), [len(basis) for basis in self.bases])
 
     @cached_property
-    def type_of_parameter(self) -> Ints:
-        """Each parameter's type."""
-        types = np.arange(self.n_types)
-        return np.concatenate([types, np.repeat(types, [basis.shape[1] for basis in self.bases])])
+    def type_of_shape(self) -> Ints:
+        """Each shape coefficient's type."""
+        return np.repeat(np.arange(self.n_types), [basis.shape[1] for basis in self.bases])
 
     @cached_property
-    def leading(self) -> Ints:
-        """The parameters that are a type's abundance or one of its first shapes."""
-        ranks = np.concatenate([np.zeros(self.n_types), *(np.arange(basis.shape[1]) for basis in self.bases)])
-        return np.flatnonzero(ranks < LEADING_SHAPES)
+    def n_parameters(self) -> int:
+        """The number of abundances and shape coefficients."""
+        return self.n_types + len(self.type_of_shape)
 
     @cached_property
     def shapes(self) -> Floats:
@@ -104,56 +81,72 @@ class Mixture:
         return block_diag(*self.bases)
 
     @cached_property
-    def baseline(self) -> Floats:
-        """The expression of the reference's own composition."""
-        return self.expression(self.shares)
+    def spectrum(self) -> Floats:
+        """Each pattern's share of the prior variance of its type's log density."""
+        return self.shares @ self.shapes**2
+
+    @cached_property
+    def leading_shape(self) -> Floats:
+        """Each anchor's value in the first pattern of its type."""
+        return np.concatenate([basis[:, :1].sum(axis=1) for basis in self.bases])
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.cumsum([0, *map(len, self.bases[:-1])])
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Each type's anchors."""
+        return [slice(start, stop) for start, stop in pairwise([*self._starts.tolist(), len(self.shares)])]
 
     def per_type(self, values: Floats) -> Floats:
         """Sum the last axis, of anchors, within each type."""
         return np.add.reduceat(values, self._starts, axis=-1)
 
-    @cached_property
-    def _starts(self) -> Ints:
-        return np.array([part.start for part in self.slices])
-
     def weights(self, parameters: Floats) -> Floats:
-        """Return samples x anchors. A shape moves weight within its type, and leaves the type's total alone."""
-        tilted = self.shares * np.exp(np.clip(parameters[:, self.n_types :] @ self.shapes.T, -30, 30))
-        totals = self.per_type(self.shares) * np.exp(np.clip(parameters[:, : self.n_types], -30, 30))
+        """Return samples x anchors, summing to 1. A shape moves weight within its type, and leaves its total alone."""
+        tilt = parameters[:, self.n_types : self.n_parameters] @ self.shapes.T
+        tilt -= np.maximum.reduceat(tilt, self._starts, axis=1)[:, self.type_of_anchor]
+        # The floors keep products clear of denormal numbers, which are slow.
+        tilted = self.shares * np.exp(np.maximum(tilt, -20))
+        totals = np.maximum(softmax(parameters[:, : self.n_types], axis=1), 1e-9)
         return tilted * (totals / self.per_type(tilted))[:, self.type_of_anchor]
-
-    def expression(self, weights: Floats) -> Floats:
-        """Return samples x genes."""
-        return weights.astype(np.float32) @ self.profiles
 
     def push(self, weights: Floats, step: Floats) -> Floats:
         """Return how the weights change with a small step in the parameters."""
-        tilt = step[:, self.n_types :] @ self.shapes.T
-        level = step[:, : self.n_types] - self.per_type(weights * tilt) / self.per_type(weights)
-        return weights * (tilt + level[:, self.type_of_anchor])
+        tilt, totals = step[:, self.n_types : self.n_parameters] @ self.shapes.T, self.per_type(weights)
+        level = step[:, : self.n_types] - (totals * step[:, : self.n_types]).sum(axis=1, keepdims=True)
+        return weights * (tilt + (level - self.per_type(weights * tilt) / totals)[:, self.type_of_anchor])
 
     def pull(self, weights: Floats, gradient: Floats) -> Floats:
         """Turn a gradient in the weights into one in the parameters."""
-        by_type = self.per_type(weights * gradient)
-        centred = gradient - (by_type / self.per_type(weights))[:, self.type_of_anchor]
-        return np.hstack([by_type, (weights * centred) @ self.shapes])
+        by_type, totals = self.per_type(weights * gradient), self.per_type(weights)
+        centred = gradient - (by_type / totals)[:, self.type_of_anchor]
+        return np.hstack([by_type - totals * by_type.sum(axis=1, keepdims=True), (weights * centred) @ self.shapes])
 
-    def jacobian(self, weights: Floats, n_shapes: int | None = None) -> Floats:
-        """Return the derivatives of expression: samples x parameters x genes, with `n_shapes` shapes a type."""
-        abundances, shapes = [], []
-        for part, basis in zip(self.slices, self.bases, strict=True):
-            weight, basis = weights[:, None, part], basis[:, :n_shapes]
-            centred = basis.T - (weights[:, part] @ basis / weight.sum(axis=2))[:, :, None]
-            design = np.concatenate([weight, weight * centred], axis=1).astype(np.float32)
-            block = (design.reshape(-1, len(basis)) @ self.profiles[part]).reshape(*design.shape[:2], -1)
-            abundances.append(block[:, :1])
-            shapes.append(block[:, 1:])
-        return np.concatenate(abundances + shapes, axis=1)
+    def jacobian(self, weights: Floats, profiles: Floats, out: Floats) -> Floats:
+        """Fill parameters x samples x genes with the derivatives of `weights @ profiles`."""
+        first = self.n_types
+        for type_, (part, basis) in enumerate(zip(self.slices, self.bases, strict=True)):
+            weight, last = weights[:, part], first + basis.shape[1]
+            centred = basis.T[:, None] - (weight @ basis / weight.sum(axis=1, keepdims=True)).T[..., None]
+            design = (weight * centred).astype(np.float32).reshape(-1, len(basis))
+            np.matmul(weight.astype(np.float32), profiles[part], out=out[type_])
+            np.matmul(design, profiles[part], out=out[first:last].reshape(-1, profiles.shape[1]))
+            first = last
+        abundances = out[: self.n_types]
+        abundances -= self.per_type(weights).T.astype(np.float32)[..., None] * abundances.sum(axis=0)
+        return out
 
-    def type_profiles(self, weights: Floats) -> Floats:
-        """Return types x genes: the expression of each type's mean cell in one sample."""
-        return self.jacobian(weights[None], 0)[0] / self.per_type(weights)[:, None].astype(np.float32)
+    def log_fractions(self, parameters: Floats, covariances: Floats) -> Floats:
+        """Turn the abundances of each covariance into log shares of the known cells, and the logit of the rest."""
+        known = slice(self.n_types - 1)
+        shares, covariances = softmax(parameters[:, known], axis=1).astype(np.float32), covariances.astype(np.float32)
+        for view in (covariances, covariances.swapaxes(1, 2)):
+            view[:, : self.n_types] -= shares[:, None] @ view[:, known]
+        return covariances
 
-    def uncertainty(self, weights: Floats) -> Floats:
-        """Return the variance that errors in the profiles give to `expression(weights)`."""
-        return ((weights @ self.error_patterns) ** 2).astype(np.float32) @ self.error_variance
+    def type_profiles(self, profiles: Floats) -> Floats:
+        """Return types x genes: the expression of each type's mean cell. The unknown one may be left out."""
+        parts = (part for part in self.slices if part.start < len(profiles))
+        return np.array([self.shares[part].astype(np.float32) @ profiles[part] for part in parts])

@@ -9,7 +9,7 @@ from cpm._density import uncertainty
 from cpm._density.mixture import SHAPE_KERNEL
 from cpm._density.space import Space, by_type, matern
 from cpm._limits import check_size
-from cpm._model import CellGroups, GroupExpression, GroupSums
+from cpm._model import CellGroups, GroupExpression, GroupSums, Resolution
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints
 
@@ -31,10 +31,11 @@ class Model:
     anchor_cells: Floats
     anchor_weights: Floats  # samples x anchors, summing to 1
     profiles: Floats  # anchors x all shared genes, in expression per cell
-    # The covariance of a sample's parameters is the shared one, plus the other scaled by its row of `rescaling`.
-    shared_covariance: Floats
-    sample_covariance: Floats
-    rescaling: Floats
+    errors: uncertainty.Errors
+    # These are empty in a model from before they were estimated.
+    resolution: Floats  # per type
+    overlap: Floats  # types x types
+    unknown_excess: Floats  # per shared gene
 
     @cached_property
     def type_cells(self) -> Floats:
@@ -80,6 +81,14 @@ class Model:
         weights = weights.astype(np.float32)
         parts = (weights.reshape(-1, n_anchors) @ self.profiles[:, genes]).reshape(len(samples), -1, len(genes))
         return GroupExpression(weights.sum(axis=2), parts, weights.sum(axis=1) @ self.profiles)
+
+    def type_resolution(self) -> Resolution | None:
+        """Return `resolution` and `overlap`."""
+        return Resolution(self.resolution, self.overlap) if len(self.resolution) else None
+
+    def unknown_markers(self) -> Floats | None:
+        """Return `unknown_excess`."""
+        return self.unknown_excess if len(self.unknown_excess) else None
 
     def shape_columns(self, type_: int) -> slice:
         """Return one type's columns of `shapes`."""

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from cpm._density.space import Kernel, matern, modes, squared_distances
+from cpm._density import constants
+from cpm._density.space import matern, modes, squared_distances
 from cpm._density.statistics import Statistics
 from cpm._types import Floats
 
-KERNEL: Kernel = ((0.7, 1.5), (0.3, 0.5))
-FLOOR = 0.05
 # The priors are mixtures over these grids, with weights that are learned for each level of expression.
 _GAMMA_SHAPES = 2.0 ** np.arange(-2, 8, 1.5)
 _SIGNAL_TO_NOISE = np.concatenate([[0], 2.0 ** np.arange(-1, 16, 1.5)]).astype(np.float32)
@@ -21,13 +20,13 @@ _MAX_TYPE_FEATURES = 8
 
 @dataclass(frozen=True)
 class Profiles:
-    """Expected expression per cell, anchors x genes, and how uncertain it is."""
+    """Expected expression per cell, anchors x genes, in units of the RNA of its type's mean cell."""
 
     values: Floats
-    sizes: Floats
-    mean_variance: Floats  # types x genes, of a type's mean share of each gene
-    patterns: list[Floats]  # per type, anchors x modes
-    mode_variance: list[Floats]  # per type, modes x genes, of each pattern's amplitude
+    sizes: Floats  # each anchor's RNA per cell, in the same units
+    type_sizes: Floats  # those units, in the reference's counts
+    noise_variance: Floats  # types x genes, of a type's mean
+    donor_variance: Floats  # types x genes, relative to that mean
 
 
 def denoise(statistics: Statistics) -> Profiles:
@@ -38,25 +37,24 @@ def denoise(statistics: Statistics) -> Profiles:
     unit = _count_unit(type_sums, type_totals, statistics.dispersions)
     means, mean_variance = _type_means(type_sums, type_totals, statistics.dispersions, unit)
     contrasts = _contrasts(means)
-    values, sizes, patterns, mode_variance = [], [], [], []
+    type_sizes = type_totals / np.add.reduceat(statistics.n_cells, space.starts[:-1])
+    values, sizes = np.empty_like(statistics.sums), np.empty(len(totals))
     for type_, part in enumerate(space.slices):
         # No gene is measured better than counting allows, whatever few cells suggest.
         noise = np.sqrt(np.maximum(statistics.dispersions[type_], unit * means[type_]) / type_totals[type_])
-        variances, pattern = modes(space.anchors[part], totals[part], KERNEL)
+        variances, pattern = modes(space.anchors[part], totals[part], constants.PROFILE_KERNEL)
         amplitudes = (
             (pattern.T / type_totals[type_]).astype(np.float32) @ statistics.sums[part] / noise.astype(np.float32)
         )
         counts = means[type_] * type_totals[type_] / unit
-        amplitudes, remaining = _shrink(amplitudes, variances, contrasts, means[type_] / noise, counts)
+        amplitudes = _shrink(amplitudes, variances, contrasts, means[type_] / noise, counts)
         mean, noise = means[type_].astype(np.float32), noise.astype(np.float32)
-        shares = np.maximum(mean + pattern.astype(np.float32) @ amplitudes * noise, FLOOR * mean)
-        sizes.append(
-            _smooth_sizes(space.anchors[part], totals[part], statistics.n_cells[part], statistics.size_variance[type_])
+        shares = np.maximum(mean + pattern.astype(np.float32) @ amplitudes * noise, constants.PROFILE_FLOOR * mean)
+        sizes[part] = _relative_sizes(
+            space.anchors[part], totals[part], statistics.n_cells[part], statistics.size_variance[type_]
         )
-        values.append(shares * sizes[-1].astype(np.float32)[:, None])
-        patterns.append(pattern)
-        mode_variance.append(remaining * noise**2)
-    return Profiles(np.vstack(values), np.concatenate(sizes), mean_variance, patterns, mode_variance)
+        values[part] = shares * sizes[part, None].astype(np.float32)
+    return Profiles(values, sizes, type_sizes, mean_variance.astype(np.float32), statistics.donor_variance)
 
 
 def _count_unit(sums: Floats, totals: Floats, dispersions: Floats) -> float:
@@ -83,9 +81,12 @@ def _mixture_posterior(log_likelihood: Floats, counts: Floats) -> Floats:
 
 
 def _type_means(sums: Floats, totals: Floats, dispersions: Floats, unit: float) -> tuple[Floats, Floats]:
-    """Shrink each gene's share in each type towards its share overall, with a gamma prior on their ratio."""
-    overall = (sums.sum(axis=0) + unit / 2) / totals.sum()
-    burst = np.maximum(totals @ dispersions / totals.sum() / overall, unit)
+    """Shrink each gene's share in each type towards its mean over the types, with a gamma prior on their ratio."""
+    # Types count alike, however many cells were captured, unless one has too few molecules to show the typical gene.
+    weights = totals / (totals + 10 * unit * sums.shape[1])
+    weights /= weights.sum()
+    overall = weights / totals @ sums + unit / 2 / totals.sum()
+    burst = np.maximum(weights @ dispersions / overall, unit)
     observed, expected = sums / burst, totals[:, None] * overall / burst
     log_likelihood = np.array(
         [
@@ -113,15 +114,13 @@ def _contrasts(means: Floats) -> Floats:
     return np.vstack([np.full(means.shape[1], 0.3), leading.T @ contrast]).astype(np.float32)
 
 
-def _shrink(
-    amplitudes: Floats, variances: Floats, contrasts: Floats, sensitivity: Floats, counts: Floats
-) -> tuple[Floats, Floats]:
-    """Return the posterior mean and variance of modes x genes amplitudes, which are in units of their noise.
+def _shrink(amplitudes: Floats, variances: Floats, contrasts: Floats, sensitivity: Floats, counts: Floats) -> Floats:
+    """Return the posterior mean of modes x genes amplitudes, which are in units of their noise.
 
     Genes that tell types apart often change along a state too, so their contrasts give the prior mean.
     """
     if not len(variances):
-        return amplitudes, amplitudes
+        return amplitudes
     spectrum = (variances / variances[0]).astype(np.float32)
     features = contrasts * sensitivity.astype(np.float32)
     predicted = np.zeros_like(amplitudes)
@@ -134,13 +133,13 @@ def _shrink(
     total = 1 + np.outer(_SIGNAL_TO_NOISE, spectrum)
     log_likelihood = -0.5 * ((1 / total) @ residual**2 + np.log(total).sum(axis=1, keepdims=True))
     kept = (1 - 1 / total).T @ _mixture_posterior(log_likelihood, counts)
-    return predicted + kept * residual, kept
+    return predicted + kept * residual
 
 
-def _smooth_sizes(anchors: Floats, totals: Floats, n_cells: Floats, variance: float) -> Floats:
-    """Return each anchor's mean cell size, from a Gaussian process on its log."""
+def _relative_sizes(anchors: Floats, totals: Floats, n_cells: Floats, variance: float) -> Floats:
+    """Return each anchor's mean cell size over its type's, from a Gaussian process on its log."""
     logs = np.log(totals / n_cells)
     logs -= np.average(logs, weights=n_cells)
-    covariance = 0.1 * matern(squared_distances(anchors, anchors), KERNEL)
+    covariance = 0.1 * matern(squared_distances(anchors, anchors), constants.PROFILE_KERNEL)
     sizes = np.exp(covariance @ np.linalg.solve(covariance + np.diag(variance / n_cells + 1e-6), logs))
-    return sizes * totals.sum() / (sizes @ n_cells)
+    return sizes * n_cells.sum() / (sizes @ n_cells)

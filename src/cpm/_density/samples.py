@@ -1,149 +1,138 @@
-"""Fit many samples at once about their cohort, by conjugate gradients with one shared preconditioner."""
+"""Fit any number of samples: learn what they share from some, then fit and judge all of them in parallel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from cpm._density.mixture import Mixture
+from cpm._density.diagnostics import Diagnosis, variation_r
+from cpm._density.fit import Cohort, fit_samples, learn_cohort, no_cohort
+from cpm._density.genes import Panel
+from cpm._density.linalg import diagonals
 from cpm._density.observations import Observations
-from cpm._density.prior import Prior
-from cpm._density.robust import gram, row_dots, student_weights
+from cpm._density.space import squared_distances
+from cpm._parallel import Workers
+from cpm._stats.groups import equal_shares, members
 from cpm._types import Floats, Ints, Mask
 
-MAX_STEP = 1.5
-FREEDOM = 4
-# A Student t's squared scale, as a share of the variance that is left once outliers are capped.
-_SCALE = 0.7
+# What a cohort shares is known well enough from this many of its samples, with at least a few of each batch.
+MAX_LEARNING_SAMPLES = 64
+_MIN_SAMPLES = 8
+_TASK_SAMPLES = 64
+# Each sample has a few square matrices. With many types, fewer samples are handled at once.
+_MATRIX_VALUES = 2**23
 
 
 @dataclass(frozen=True)
-class Cohort:
-    """What the samples of a cohort share. Variances are those of a gene's log in the typical sample."""
-
-    mixture: Mixture
-    prior: Prior
-    bias: Floats
-    gene_variance: Floats
-    discount: Floats
-    overdispersion: float
-    typical_weights: Floats
-    typical_pad: Floats
-
-    @cached_property
-    def typical_level(self) -> Floats:
-        """The typical sample's padded expression."""
-        return self.mixture.expression(self.typical_weights) + self.typical_pad
-
-    @cached_property
-    def slopes(self) -> Floats:
-        """Parameters x genes: the derivatives of the typical sample's log expression."""
-        return self.mixture.jacobian(self.typical_weights[None])[0] / self.typical_level
-
-    @cached_property
-    def information(self) -> Floats:
-        """What the typical sample's genes say of its parameters."""
-        return gram(self.slopes, 1 / (self.gene_variance * self.discount))
-
-    @cached_property
-    def covariance(self) -> Floats:
-        """The typical sample's posterior covariance, if genes err independently."""
-        return np.linalg.inv(self.information + self.prior.hessian(1 / self.prior.variance))
-
-    @cached_property
-    def _type_information(self) -> Floats:
-        return self.mixture.type_profiles(self.typical_weights) ** 2 / (self.gene_variance * self.discount)
-
-    def rescaling(self, weights: Floats, level: Floats, noise: Floats, precision: Floats) -> Floats:
-        """Return samples x parameters factors that turn the typical sample's posterior sd into each sample's."""
-        typical = np.diag(self.information)
-        by_type = self.mixture.per_type(weights) ** 2 * (1 / (level * level) @ self._type_information.T)
-        relative = (by_type / typical[: self.mixture.n_types] / noise[:, None])[:, self.mixture.type_of_parameter]
-        return np.sqrt((typical + 1 / self.prior.variance) / (typical * relative + precision))
-
-
-@dataclass(frozen=True)
-class SampleFit:
-    """One row per sample. `level` is the fitted expression plus `pad`, and `rescaling` is `Cohort.rescaling`."""
+class Fitted:
+    """One row per sample, but covariances only for the `exemplars`. All are of `Mixture.log_fractions`."""
 
     parameters: Floats
-    residuals: Floats
-    level: Floats
-    pad: Floats
-    rescaling: Floats
+    noise: Floats
+    sds: Floats
+    exemplars: Mask
+    covariances: Floats
+    diagnostics: dict[str, Any]
+    excess: Floats  # sums over the samples, from `Diagnosis`
 
 
-@dataclass
-class _Search:
-    """One row for each sample that is still being fitted: its data, where it is, and its last step."""
+def fit_all(
+    panel: Panel,
+    diagnose: Diagnosis,
+    bulk: Floats,
+    batches: Ints,
+    expected: Floats,
+    *,
+    independent: bool,
+    workers: Workers,
+) -> tuple[Cohort, Fitted]:
+    """Return what the samples share, and their fits."""
+    order, at_once = _canonical_order(bulk), max(_MIN_SAMPLES, _MATRIX_VALUES // panel.n_parameters**2)
+    learned, agreement = None, np.nan
+    if independent or len(bulk) == 1:
+        cohort, batches = no_cohort(panel, expected), np.zeros_like(batches)
+    else:
+        chosen = order[_spread_over(batches[order], min(MAX_LEARNING_SAMPLES, at_once))]
+        learned = Observations.of(bulk[chosen], batches[chosen], panel)
+        cohort = learn_cohort(panel, learned, expected)
+        agreement = variation_r(panel, learned, cohort.point.parameters)
+    exemplars = np.zeros(len(bulk), bool)
+    exemplars[order[_evenly(len(bulk), min(MAX_LEARNING_SAMPLES, at_once // 2))]] = True
+    tasks = _Tasks(min(_TASK_SAMPLES, at_once), order, bulk, batches, exemplars)
+    parts = list(workers.map(_fit, tasks, panel, cohort, learned, diagnose, description="Fitting samples"))
 
-    rows: Ints
-    logs: Floats
-    pad: Floats
-    scales: Floats
-    parameters: Floats
-    direction: Floats
-    gradient: Floats
-    decrement: Floats
-    caution: Floats
+    def gather(arrays: list[Floats], rows: Ints = order) -> Floats:
+        return np.concatenate(arrays)[np.argsort(rows)]
 
-    def keep(self, mask: Mask) -> "_Search":
-        return _Search(*(array[mask] for array in vars(self).values()))
-
-    def turn(self, gradient: Floats, descent: Floats, decrement: Floats) -> None:
-        """Choose the next direction (Polak-Ribiere), and step more cautiously if the last step overshot."""
-        overshot = row_dots(gradient, self.direction) < -0.5 * row_dots(self.gradient, self.direction)
-        self.caution = np.where(overshot, 2 * self.caution, np.maximum(self.caution / 1.3, 1))
-        momentum = np.clip(row_dots(descent, gradient - self.gradient) / self.decrement, 0, 1) * ~overshot
-        self.direction = descent + momentum[:, None] * self.direction
-        self.gradient, self.decrement = gradient, decrement
-
-    def advance(self, curvature: Floats) -> None:
-        """Step to the top of the parabola along the direction."""
-        move = self.direction * (row_dots(self.gradient, self.direction) / np.maximum(curvature, 1e-300))[:, None]
-        excess = np.maximum(np.abs(move).max(axis=1, keepdims=True) / MAX_STEP, 1)
-        self.parameters = self.parameters + move / (excess * self.caution[:, None])
-        # A step that had to be cut short is a poor guide to the next.
-        self.direction = self.direction / excess**2
-
-
-def fit_samples(
-    cohort: Cohort, observations: Observations, start: Floats, noise: Floats, *, tolerance: float, max_steps: int
-) -> SampleFit:
-    """Maximise each sample's log posterior to within about `tolerance`. `noise` multiplies its genes' variances."""
-    mixture, prior = cohort.mixture, cohort.prior
-    logs, pad = observations.logs(cohort.bias)
-    scales = np.outer(noise.astype(np.float32), _SCALE * cohort.gene_variance)
-    fit = SampleFit(np.empty_like(start), np.empty_like(logs), np.empty_like(logs), pad, np.empty_like(start))
-    zeros, ones = np.zeros_like(start), np.ones(len(start))
-    search = _Search(np.arange(len(start)), logs, pad, scales, start, zeros, zeros, ones, ones)
-    for step in range(max_steps + 1):
-        weights = mixture.weights(search.parameters)
-        level = mixture.expression(weights) + search.pad
-        residuals = search.logs - np.log(level)
-        trust = student_weights(residuals, search.scales, FREEDOM) / cohort.discount
-        deviation, stiffness = prior.local(search.parameters)
-        gradient = mixture.pull(weights, (trust * residuals / level) @ mixture.profiles.T) - stiffness * deviation
-        rescaling = cohort.rescaling(weights, level, noise[search.rows], stiffness)
-        descent = (gradient * rescaling) @ cohort.covariance * rescaling
-        decrement = row_dots(gradient, descent)
-
-        going = (decrement > tolerance) & (step < max_steps)
-        done = search.rows[~going]
-        fit.parameters[done], fit.rescaling[done] = search.parameters[~going], rescaling[~going]
-        fit.residuals[done], fit.level[done] = residuals[~going], level[~going]
-        if not going.any():
-            break
-
-        search.turn(gradient, descent, decrement)
-        change = mixture.expression(mixture.push(weights, search.direction)) / level
-        # The robust weights overstate a Student t's curvature by about a quarter.
-        curvature = 0.8 * row_dots(trust * change, change)
-        search.advance(curvature + row_dots(stiffness, prior.without_depth(search.direction, stiffness) ** 2))
-        search = search.keep(going) if len(done) else search
-    return fit
+    return cohort, Fitted(
+        gather([part.parameters for part in parts]),
+        gather([part.noise for part in parts]),
+        gather([part.sds for part in parts]),
+        exemplars,
+        gather([part.covariances for part in parts], order[exemplars[order]]),
+        {name: gather([part.diagnostics[name] for part in parts]) for name in parts[0].diagnostics}
+        | {"variation_r": np.full(len(bulk), agreement)},
+        np.sum([part.excess for part in parts], axis=0),
+    )
 
 
-def sample_noise(cohort: Cohort, residuals: Floats) -> Floats:
-    """Return each sample's residual variance, relative to its genes' usual one."""
-    return np.minimum(residuals * residuals / cohort.gene_variance, 9).mean(axis=1).astype(np.float64) + 1e-6
+def _fit(
+    task: tuple[Floats, Ints, Mask], panel: Panel, cohort: Cohort, learned: Observations | None, diagnose: Diagnosis
+) -> Fitted:
+    bulk, batches, exemplars = task
+    observations = Observations.of(bulk, batches, panel)
+    starts = np.zeros(len(bulk), np.intp)
+    if learned is not None:
+        distances = squared_distances(observations.logs(panel), learned.logs(panel))
+        starts = np.where(batches[:, None] == learned.batches, distances, np.inf).argmin(axis=1)
+    fits = fit_samples(panel, observations, cohort, starts)
+    states = slice(panel.mixture.n_parameters)
+    own = (fits.covariance + cohort.batch_covariance[batches])[:, states, states]
+    covariances = panel.mixture.log_fractions(fits.parameters, own)
+    diagnostics, excess = diagnose(fits.parameters, bulk)
+    return Fitted(
+        fits.parameters,
+        fits.noise,
+        np.sqrt(np.maximum(diagonals(covariances), 1e-12)),
+        exemplars,
+        covariances[exemplars],
+        {**diagnostics, "converged": fits.converged & cohort.converged},
+        excess,
+    )
+
+
+def _canonical_order(bulk: Floats) -> Ints:
+    """Sort samples by their content, so that their order, names and depth change nothing."""
+    genes = np.sqrt(bulk[:, :: -(-bulk.shape[1] // 256)], dtype=np.float64)
+    fingerprint = (genes * np.cos(np.arange(genes.shape[1]))).sum(axis=1) / np.maximum(genes.sum(axis=1), 1e-300)
+    return np.argsort(fingerprint, kind="stable")
+
+
+def _evenly(n: int, most: int) -> Ints:
+    return np.linspace(0, n - 1, min(n, most)).round().astype(np.intp)
+
+
+def _spread_over(batches: Ints, total: int) -> Ints:
+    """Choose about `total` samples, as equally among the batches as they allow."""
+    groups = members(batches)
+    shares = equal_shares(total, np.array([len(rows) for rows in groups]))
+    return np.sort(
+        np.concatenate([rows[_evenly(len(rows), max(n, _MIN_SAMPLES))] for rows, n in zip(groups, shares, strict=True)])
+    )
+
+
+class _Tasks(Sequence[Any]):
+    """Runs of samples with their rows of some arrays, copied only when a worker is ready for them."""
+
+    def __init__(self, size: int, order: Ints, *arrays: Any) -> None:
+        self.size, self.order, self.arrays = size, order, arrays
+
+    def __len__(self) -> int:
+        return -(-len(self.order) // self.size)
+
+    def __getitem__(self, number: Any) -> Any:
+        if number >= len(self):
+            raise IndexError(number)
+        rows = self.order[number * self.size : (number + 1) * self.size]
+        return tuple(array[rows] for array in self.arrays)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from cpm._stats.groups import members
+from cpm._stats.partition import bisect
 from cpm._types import Floats, Ints
 
 Kernel = tuple[tuple[float, float], ...]
@@ -14,10 +15,11 @@ Kernel = tuple[tuple[float, float], ...]
 CELLS_PER_ANCHOR = 8
 MAX_ANCHORS_ON_A_LINE = 24
 MAX_ANCHORS = 40
-# Stray cells are drawn in to this many RMS radii, or they would get the map's most extreme values.
-MAX_RADIUS = 1.25
-# A trajectory is measured mostly in cells passed, since pseudotime has no natural unit.
+# Outer cells are drawn in to this many RMS radii, or they would get the map's most extreme values.
+MAX_RADIUS = 2.0
+# A trajectory is measured mostly in cells passed, since pseudotime has no natural unit. Stored models rely on this.
 RANK_WEIGHT = 0.7
+_FAR, _MAX_STRAYS = 5, 4
 _LEVELS = np.linspace(0, 1, 33)
 _PLACING_CELLS = 4096
 _BLOCK_ROWS = 4096
@@ -33,6 +35,8 @@ class Space:
     spreads: Floats
     anchors: Floats
     starts: Ints
+    max_radius: float
+    reaches: Floats  # per type, in radii: a cell beyond this is a stray, whose position says nothing
 
     @classmethod
     def place(cls, types: Ints, positions: Floats) -> "Space":
@@ -40,16 +44,17 @@ class Space:
         frames, anchors = [], []
         for _, rows in by_type(types):
             points = positions[rows[:: -(-len(rows) // _PLACING_CELLS)]].astype(np.float64)
-            centre = points.mean(axis=0)
-            radius = _radius(points) if np.ptp(points, axis=0).any() else 1.0
+            core, reach = _core(points)
+            centre, radius = core.mean(axis=0), _radius(core) if np.ptp(core, axis=0).any() else 1.0
             quantiles = np.quantile(points[:, 0], _LEVELS) if points.shape[1] == 1 else np.empty(0)
-            warped = _warp(points, centre, radius, quantiles)
+            warped = _warp((points - centre) / radius, points, quantiles, MAX_RADIUS, reach / radius)
             spread = _radius(warped) if np.ptp(warped, axis=0).any() else 1.0
             limit = MAX_ANCHORS_ON_A_LINE if points.shape[1] == 1 else MAX_ANCHORS
-            frames.append((centre, radius, quantiles, spread))
+            frames.append((centre, radius, quantiles, spread, reach / radius))
             anchors.append(_spread_anchors(warped / spread, min(limit, _anchors_for(len(rows)))))
-        centres, radii, quantiles, spreads = (np.array(part) for part in zip(*frames, strict=True))
-        return cls(centres, radii, quantiles, spreads, np.vstack(anchors), np.cumsum([0, *map(len, anchors)]))
+        centres, radii, quantiles, spreads, reaches = (np.array(part) for part in zip(*frames, strict=True))
+        starts = np.cumsum([0, *map(len, anchors)])
+        return cls(centres, radii, quantiles, spreads, np.vstack(anchors), starts, MAX_RADIUS, reaches)
 
     @property
     def slices(self) -> list[slice]:
@@ -58,7 +63,8 @@ class Space:
 
     def squared_distances(self, type_: int, positions: Floats) -> Floats:
         """Return points x this type's anchors, in standard units."""
-        points = _warp(positions.astype(np.float64), self.centres[type_], self.radii[type_], self.quantiles[type_])
+        standard = (positions.astype(np.float64) - self.centres[type_]) / self.radii[type_]
+        points = _warp(standard, positions, self.quantiles[type_], self.max_radius, self.reaches[type_])
         return squared_distances(
             points / self.spreads[type_], self.anchors[self.starts[type_] : self.starts[type_ + 1]]
         )
@@ -118,29 +124,31 @@ def _radius(points: Floats) -> float:
     return float(np.sqrt(points.var(axis=0).sum()))
 
 
-def _warp(points: Floats, centre: Floats, radius: float, quantiles: Floats) -> Floats:
-    standard = (points - centre) / radius
-    reach = np.maximum(np.linalg.norm(standard, axis=1, keepdims=True) / MAX_RADIUS, 1e-12)
-    standard *= np.tanh(reach) / reach
-    if not len(quantiles):
-        return standard
-    knots, tied = np.unique(quantiles, return_inverse=True)
-    rank = np.interp(points, knots, np.bincount(tied, _LEVELS) / np.bincount(tied))
-    return (1 - RANK_WEIGHT) * standard + RANK_WEIGHT * 12**0.5 * (rank - 0.5)
+def _core(points: Floats) -> tuple[Floats, float]:
+    """Return the cells that set the scale, and the distance beyond which a cell is a stray.
+
+    A small, distant cluster is a state, but would shrink the others to a point. A lone distant cell is not even that.
+    """
+    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    ordered = np.sort(distances)
+    most, all_but_strays = ordered[[int(0.9 * (len(ordered) - 1)), -1 - min(len(ordered) // 8, _MAX_STRAYS)]]
+    return points[distances <= (_FAR * most or np.inf)], _FAR * all_but_strays or np.inf
+
+
+def _warp(standard: Floats, points: Floats, quantiles: Floats, max_radius: float, reach: float) -> Floats:
+    distance = np.linalg.norm(standard, axis=1, keepdims=True)
+    drawn = np.maximum(distance / max_radius, 1e-12)
+    warped = standard * np.tanh(drawn) / drawn
+    if len(quantiles):
+        knots, tied = np.unique(quantiles, return_inverse=True)
+        rank = np.interp(points, knots, np.bincount(tied, _LEVELS) / np.bincount(tied))
+        warped = (1 - RANK_WEIGHT) * warped + RANK_WEIGHT * 12**0.5 * (rank - 0.5)
+    return warped * (distance <= reach)
 
 
 def _spread_anchors(points: Floats, n_anchors: int) -> Floats:
     """Run k-means from repeated halving, which needs no random start."""
-    parts, extents = [points], [np.inf if np.ptp(points, axis=0).any() else 0.0]
-    while len(parts) < n_anchors and max(extents) > 0:
-        widest = int(np.argmax(extents))
-        part, _ = parts.pop(widest), extents.pop(widest)
-        centred = part - part.mean(axis=0)
-        upper = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
-        for half in (part[upper], part[~upper]):
-            parts.append(half)
-            extents.append(len(half) * radius if (radius := _radius(half)) > 1e-6 else 0.0)
-    anchors = np.array([part.mean(axis=0) for part in parts])
+    anchors = np.array([points[rows].mean(axis=0) for rows in bisect(points, n_anchors)])
     for _ in range(3):
         nearest = squared_distances(points, anchors).argmin(axis=1)
         counts = np.bincount(nearest)

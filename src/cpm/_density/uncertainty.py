@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from cpm._density.robust import row_dots
+from cpm._density.linalg import row_dots
 from cpm._density.space import by_type
 from cpm._model import CellGroups, log2_fold_change, normal_quantiles
 from cpm._types import Floats, Ints
@@ -15,51 +15,91 @@ from cpm._types import Floats, Ints
 if TYPE_CHECKING:
     from cpm._density.model import Model
 
-# The sd of a region's log share of its type that a smooth shape cannot follow, such as a donor's own clusters.
-ROUGHNESS = 0.1
-# The fit takes the profiles' errors as independent between genes, but they come from the same cells and donors.
-# That leaves a type of n cells with this variance over n in its log abundance.
-TYPE_VARIANCE = 4.0
-# The sd of a type's fraction where it is absent, since other cells hold traces of its markers.
-TRACE = 0.003
 _BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True)
-class Spread:
-    """Groups x samples: fractions, the variance of their logs, and the sd that they would have at zero."""
+class Errors:
+    """All that a model's intervals rest on, with the constants that it was fitted under.
+
+    The covariance of a sample's log fractions and shapes is the shared one, plus that of the most similar exemplar,
+    scaled by the sample's row of `rescaling`.
+    """
+
+    shared: Floats
+    exemplars: Floats
+    exemplar_of: Ints
+    rescaling: Floats
+    roughness: float
+    trace: float
+    amplitude: float
+    max_log_sd: float
+    # Whether traces also widen upper bounds and fold changes, and a control's own error cancels in its fold change.
+    complete: bool
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """Groups x samples: fractions, and the parts of their error."""
 
     fractions: Floats
-    variance: Floats
-    trace: Floats
+    gradient: Floats  # of their logs in the parameters, along a third axis
+    shared: Floats  # the covariance of those parameters that all samples share
+    own: Floats  # the variance of their logs that is each sample's own
+    counting: Floats  # the variance of their logs from the reference's count of cells, which all samples share
+    trace: Floats  # the sd that they would have at zero
+    flat: Floats  # the fractions, if every type had the reference's shape
 
 
 def fraction_bounds(model: "Model", cells: CellGroups, samples: Ints, level: float) -> Floats:
-    """Return 2 x groups x samples, from a normal error in the logit."""
-    found, z = spread(model, *cells, samples, 0), normal_quantiles(level)
+    """Return 2 x groups x samples, from a normal error in the logit, and errors that do not shrink with a fraction."""
+    found, z, errors = _spread(model, *cells, samples), normal_quantiles(level), model.errors
+    # Far from the cohort's centre the posterior is no longer normal: the genes still rule out a large fraction.
+    variance = np.minimum(found.own + _quadratic(found.gradient, found.shared), errors.max_log_sd**2) + found.counting
     fractions = np.minimum(found.fractions, 1 - 1e-6)
-    lower, upper = expit(logit(fractions) + z * np.sqrt(found.variance) / (1 - fractions + 1e-4))
+    logit_sd = np.minimum(np.sqrt(variance) / (1 - fractions + 1e-4), np.sqrt(variance) + errors.max_log_sd)
+    lower, upper = expit(logit(fractions) + z * logit_sd)
     # Genes cannot tell a trace from nothing, and no bound on a log scale would ever reach zero.
-    lower = np.clip(fractions + z[0] * np.sqrt(fractions**2 * found.variance + found.trace**2), 0, lower)
-    return np.array([lower, np.maximum(upper, np.minimum(found.fractions, 1))])
+    lower = np.minimum(fractions + z[0] * np.sqrt(fractions**2 * variance + found.trace**2), lower)
+    amplitude = z[1] * errors.amplitude * (found.fractions - found.flat)
+    upper = fractions + np.sqrt((upper - fractions) ** 2 + amplitude**2 + errors.complete * (z[1] * found.trace) ** 2)
+    lower = fractions - np.hypot(fractions - lower, amplitude)
+    return np.clip([lower, np.maximum(upper, found.fractions)], 0, 1)
 
 
 def fold_change_bounds(model: "Model", cells: CellGroups, samples: Ints, controls: Ints, level: float) -> Floats:
     """Return 2 x groups x samples, from a normal error in the log ratio."""
-    found = spread(model, *cells, np.concatenate([samples, controls]), len(controls))
-    change = log2_fold_change(found.fractions, len(controls), cells.sizes / model.type_cells.sum())
-    return change + normal_quantiles(level) * np.sqrt(found.variance[:, : len(samples)]) / np.log(2)
+    found, errors = _spread(model, *cells, np.concatenate([samples, controls])), model.errors
+    reference_shares, ours, theirs = (
+        cells.sizes / model.type_cells.sum(),
+        slice(len(samples)),
+        slice(len(samples), None),
+    )
+    change = log2_fold_change(found.fractions, len(controls), reference_shares)
+    if len(controls):
+        # What a sample shares with the controls cancels in their ratio.
+        share = found.fractions[:, theirs] / found.fractions[:, theirs].sum(axis=1, keepdims=True)
+        gradient = found.gradient[:, ours] - (share[..., None] * found.gradient[:, theirs]).sum(axis=1, keepdims=True)
+        itself = errors.complete * (share @ (controls[:, None] == samples))
+        variance = found.own[:, ours] * (1 - 2 * itself) + (share**2 * found.own[:, theirs]).sum(axis=1, keepdims=True)
+        variance += _quadratic(gradient, found.shared)
+        # A trace is in both, so it distorts their ratio where one of them is rare.
+        trace, baseline = (values[:, theirs].mean(axis=1, keepdims=True) for values in (found.trace, found.fractions))
+        distortion = trace * np.abs(1 / found.fractions[:, ours] - 1 / baseline)
+        variance += errors.complete * np.minimum(distortion, errors.max_log_sd) ** 2
+    else:
+        variance = found.own + _quadratic(found.gradient, found.shared) + found.counting
+    of_shape = change - log2_fold_change(found.flat, len(controls), reference_shares)
+    sd = np.hypot(np.sqrt(np.maximum(variance, 0)) / np.log(2), errors.amplitude * of_shape)
+    return change + normal_quantiles(level) * sd
 
 
-def spread(
-    model: "Model", types: Ints, positions: Floats, groups: Ints, n_groups: int, samples: Ints, n_controls: int
-) -> Spread:
-    """Return the spread of groups that all hold cells. With controls, the last samples, it is that of the ratio."""
-    present = np.unique(types)
-    n_types = model.fractions.shape[1]
-    shapes = np.concatenate([np.arange(*model.shape_starts[[type_, type_ + 1]]) for type_ in present])
+def _spread(model: "Model", types: Ints, positions: Floats, groups: Ints, n_groups: int, samples: Ints) -> _Spread:
+    """Return the spread of groups that all hold cells."""
+    errors, n_types = model.errors, model.fractions.shape[1]
+    shapes = np.concatenate([np.arange(*model.shape_starts[[type_, type_ + 1]]) for type_ in np.unique(types)])
     gradient = np.zeros((n_groups, len(samples), n_types + len(shapes)))
-    roughness, counting = np.zeros((2, n_groups, len(samples)))
+    roughness, counting, flat = np.zeros((3, n_groups, len(samples)))
     for type_, rows in by_type(types):
         columns = model.shape_columns(type_)
         total, moments = _moments(model, type_, positions[rows], groups[rows], n_groups, samples)
@@ -69,29 +109,23 @@ def spread(
         gradient[..., first : first + centred.shape[-1]] = centred
         # Neither error touches a whole type. A group smaller than an anchor shares its neighbours' count.
         partial = total**2 * np.clip(1 - total / model.fractions[samples, type_], 0, 1)
-        n_cells = np.maximum(
-            np.bincount(groups[rows], minlength=n_groups), model.anchor_cells[model.space.slices[type_]].mean()
-        )
-        roughness += partial * ROUGHNESS**2
-        counting += partial / n_cells[:, None]
+        n_cells = np.bincount(groups[rows], minlength=n_groups)
+        roughness += partial * errors.roughness**2
+        counting += partial / np.maximum(n_cells, model.anchor_cells[model.space.slices[type_]].mean())[:, None]
+        flat += np.outer(n_cells / model.type_cells[type_], model.fractions[samples, type_])
     fractions = gradient[..., :n_types].sum(axis=-1)
-    trace = TRACE * np.linalg.norm(gradient[..., :n_types] / model.fractions[samples], axis=-1)
+    trace = errors.trace * np.linalg.norm(gradient[..., :n_types] / model.fractions[samples], axis=-1)
     gradient /= fractions[..., None]
     gradient[..., :n_types] -= model.fractions[samples]
 
     parameters = np.concatenate([np.arange(n_types), n_types + shapes])
-    entries = np.ix_(parameters, parameters)
-    shared, single = model.shared_covariance[entries], model.sample_covariance[entries]
-    shared[np.diag_indices(n_types)] += TYPE_VARIANCE / model.type_cells
-    own = _quadratic(gradient * model.rescaling[np.ix_(samples, parameters)], single)
-    own += roughness / fractions**2
-    if not n_controls:
-        return Spread(fractions, own + _quadratic(gradient, shared) + counting / fractions**2, trace)
-    # What a sample shares with the controls cancels in their ratio.
-    share = fractions[:, -n_controls:] / fractions[:, -n_controls:].sum(axis=1, keepdims=True)
-    gradient -= (share[..., None] * gradient[:, -n_controls:]).sum(axis=1, keepdims=True)
-    own += (share**2 * own[:, -n_controls:]).sum(axis=1, keepdims=True)
-    return Spread(fractions, own + _quadratic(gradient, shared), trace)
+    entries, own = np.ix_(parameters, parameters), roughness / fractions**2
+    rescaled, exemplars = gradient * errors.rescaling[np.ix_(samples, parameters)], errors.exemplar_of[samples]
+    for exemplar in np.unique(exemplars):
+        own[:, exemplars == exemplar] += _quadratic(
+            rescaled[:, exemplars == exemplar], errors.exemplars[exemplar][entries]
+        )
+    return _Spread(fractions, gradient, errors.shared[entries], own, counting / fractions**2, trace, flat)
 
 
 def _moments(

@@ -11,7 +11,7 @@ from cpm._inputs.bulk import Bulk
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import EQUAL_SIZES, Expression, LinearBlocks
 from cpm._inputs.genes import merging
-from cpm._messages import listing, logger, spelled, warn_of_poor_fit
+from cpm._messages import listing, logger, spelled, warn, warn_of_poor_fit
 from cpm._methods.estimators import Estimator, Summary
 from cpm._parallel import Workers
 from cpm._types import Floats, Ints, Mask
@@ -22,21 +22,22 @@ def summarize(
 ) -> tuple[_density.Statistics, Mask]:
     """Sum the cells by anchor, with column j as gene `genes[j]`, and find the cells that have no counts."""
     space = _density.Space.place(cells.types, cells.positions)
-    anchors = space.assign(cells.types, cells.positions)
-    runs = expression.scan(_tally, space, anchors, genes, workers=workers)
+    labels = _density.Labels.of(space, cells.types, cells.positions, cells.donors, cells.batches)
+    sizes_of_sums = (labels.batches.max() + 1, labels.pools.max() + 1)
+    runs = expression.scan(_tally, space, labels, genes, sizes_of_sums, workers=workers)
     tally, sizes = next(runs)
     for other, more in runs:
         tally += other
         sizes += more
     size = np.concatenate(sizes)
-    return tally.finish(space, anchors, size).merge_genes(merging(tally.genes, genes.max() + 1)), size == 0
+    return tally.finish(space, labels, size).merge_genes(merging(tally.genes, genes.max() + 1)), size == 0
 
 
 def _tally(
-    blocks: LinearBlocks, space: _density.Space, anchors: Ints, genes: Ints
+    blocks: LinearBlocks, space: _density.Space, labels: _density.Labels, genes: Ints, sizes_of_sums: tuple[int, int]
 ) -> tuple[_density.Tally, list[Floats]]:
-    tally = _density.Tally(space, genes)
-    return tally, [tally.add(block, anchors[rows]) for rows, block in blocks]
+    tally = _density.Tally(space, genes, *sizes_of_sums)
+    return tally, [tally.add(block, _density.Labels(*(codes[rows] for codes in labels))) for rows, block in blocks]
 
 
 def fit(
@@ -55,20 +56,36 @@ def fit(
         cells.types[cells.used],
         cells.positions[cells.used],
         bulk.values,
+        bulk.batches,
+        _symbols(bulk),
         log_ratio=bulk.log_ratio,
         independent=settings.independent,
         cell_sizes=sizes,
         workers=workers,
     )
-    # Ratios carry no sign of the tissue that they come from.
-    poor = _density.poor_fit(diagnostics) & (not bulk.log_ratio)
     warn_of_poor_fit(
-        bulk.obs.index[poor],
-        len(poor),
-        "They may be another tissue, or hold much of a type that the reference lacks, so do not trust their maps. "
-        "cpm.pl.fit shows which genes are unexplained.",
+        bulk.obs.index[diagnostics["poor_fit"]],
+        len(bulk.obs),
+        "They may be another tissue or species, or mostly cells that the reference lacks, so do not trust their maps. "
+        "cpm.get.unknown_genes and cpm.pl.fit show which genes are unexplained.",
     )
-    return model, {**diagnostics, "poor_fit": poor}
+    if not diagnostics["converged"].all():
+        warn(
+            f"The fit did not converge in samples {listing(bulk.obs.index[~diagnostics['converged']])}, so their maps "
+            f"may be inexact. If the cohort mixes platforms, name them with {spelled('bulk_batch')}."
+        )
+    if (resolution := model.type_resolution()) and resolution.flat.any():
+        logger.warning(
+            "The bulk says little about the states of %s, so a flat map there is no evidence that nothing changed. "
+            "See cpm.get.resolution.",
+            listing(cells.groups[resolution.flat]),
+        )
+    return model, diagnostics
+
+
+def _symbols(bulk: Bulk) -> list[str]:
+    """Return each shared gene's names, since only one of them may be a symbol."""
+    return [f"{label} {key}" for label, key in bulk.genes.table["key"].items()]
 
 
 def _measured_sizes(given: Any, groups: pd.Index) -> Floats:

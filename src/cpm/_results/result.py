@@ -13,7 +13,7 @@ from cpm._inputs.cells import Cells
 from cpm._inputs.lookup import select
 from cpm._limits import check_size
 from cpm._messages import listing
-from cpm._model import FractionModel, ScoreModel, log2_fold_change
+from cpm._model import FractionModel, Resolution, ScoreModel, log2_fold_change
 from cpm._parallel import Workers, progress
 from cpm._stats.groups import membership
 from cpm._types import Floats, Ints, Selection
@@ -56,6 +56,16 @@ class Result:
     def type_scores(self) -> Floats | None:
         """Samples x types, if the model scored whole types."""
         return self.model.scores_of_types() if isinstance(self.model, ScoreModel) else None
+
+    @property
+    def resolution(self) -> Resolution | None:
+        """What the bulk can tell of each type, if the model says."""
+        return self.model.type_resolution() if isinstance(self.model, FractionModel) else None
+
+    @property
+    def flat_types(self) -> pd.Index:
+        """The types whose shapes are mostly the prior's."""
+        return self.cells.groups[:0] if self.resolution is None else self.cells.groups[self.resolution.flat]
 
     def require_fractions(self, caller: str) -> FractionModel:
         """Return the model to a call that needs fractions, or refuse the call."""

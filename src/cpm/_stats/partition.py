@@ -19,7 +19,7 @@ def partition(positions: Floats, n_regions: float) -> list[Ints]:
         return [np.arange(len(positions))]
     if positions.shape[1] <= _MAX_GRID_DIMENSIONS:
         return _grid(positions, n_regions)
-    return _bisect(positions, ceil(n_regions))
+    return bisect(positions, ceil(n_regions))
 
 
 def _grid(positions: Floats, n_regions: float) -> list[Ints]:
@@ -30,7 +30,7 @@ def _grid(positions: Floats, n_regions: float) -> list[Ints]:
     return [rows for rows in members(steps @ per_axis ** np.arange(n_axes)) if len(rows)]
 
 
-def _bisect(positions: Floats, n_regions: int) -> list[Ints]:
+def bisect(positions: Floats, n_regions: int) -> list[Ints]:
     """Keep halving the region with the largest sum of squares, across its direction of greatest spread."""
 
     def describe(rows: Ints) -> tuple[float, int, Ints, Ints]:

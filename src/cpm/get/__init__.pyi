@@ -9,4 +9,6 @@ from ._event_shares import event_shares as event_shares
 from ._fractions import fractions as fractions
 from ._interval import interval as interval
 from ._mean_state import mean_state as mean_state
+from ._resolution import resolution as resolution
 from ._type_scores import type_scores as type_scores
+from ._unknown_genes import unknown_genes as unknown_genes

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.artist import Artist
@@ -7,7 +9,7 @@ from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._results.grouping import by_column
 from cpm._results.storage import read_result
-from cpm._types import Selection
+from cpm._types import Floats, Selection
 from cpm.get._fractions import fractions
 from cpm.pl._canvas import Canvas
 from cpm.pl._colors import group_colors
@@ -29,6 +31,8 @@ def composition(
     show: bool | None = None,
 ) -> Axes:
     """Draw each sample's cell types as a stacked bar, in scanpy's colours where `adata` has them.
+
+    The known cells add up to 1. The share of the RNA that none of them explains hangs below the bar.
 
     Parameters
     ----------
@@ -76,18 +80,31 @@ def composition(
 
     size = (float(np.clip(0.3 + 0.22 * n_samples, 0.8, 7)), float(np.clip(0.165 * n_groups, 2.6, 3.3)))
     canvas = Canvas(1, ax, size)
-    ax, edges = canvas.axes[0], np.arange(n_samples + 1)
-    handles: list[Artist] = []
-    for height, top, color in zip(heights, heights.cumsum(axis=0), group_colors(adata, table.columns), strict=True):
-        if n_samples <= MAX_NAMED:
-            handles.append(ax.bar(edges[:-1] + 0.5, height, 0.85, top - height, color=color, lw=0)[0])
-        else:
-            # One shape per type, because thousands of bars are slow to draw and shimmer.
-            low, high = (np.append(values, values[-1]) for values in (top - height, top))
-            handles.append(ax.fill_between(edges, low, high, step="post", color=color, lw=0, rasterized=True))
-    ax.vlines(order.boundaries(), 0, 1, colors="black", linewidths=0.8)
-    ax.set(xlim=(0, n_samples), ylim=(0, 1), ylabel="Fraction of cells")
+    ax = canvas.axes[0]
+    handles = [
+        _band(ax, top - height, top, color)
+        for height, top, color in zip(heights, heights.cumsum(axis=0), group_colors(adata, table.columns), strict=True)
+    ][::-1]
+    names, bottom = list(table.columns[::-1]), 0.0
+    if "unknown" in result.samples:
+        unknown = result.samples["unknown"].to_numpy()[order.positions]
+        handles.append(_band(ax, -unknown, np.zeros(n_samples), "0.35"))
+        names.append("Unknown (share of RNA)")
+        bottom = -1.05 * unknown.max()
+        ax.axhline(0, color="black", lw=0.8)
+        ax.yaxis.set_major_formatter(lambda value, _: f"{abs(value):.1f}")
+    ax.vlines(order.boundaries(), bottom, 1, colors="black", linewidths=0.8)
+    ax.set(xlim=(0, n_samples), ylim=(bottom, 1), ylabel="Fraction of cells")
     order.mark(ax.xaxis)
-    legend([ax], handles[::-1], table.columns[::-1], table.columns.name)
+    legend([ax], handles, names, table.columns.name)
     canvas.finish(show)
     return ax
+
+
+def _band(ax: Axes, low: Floats, high: Floats, color: Any) -> Artist:
+    edges = np.arange(len(low) + 1)
+    if len(low) <= MAX_NAMED:
+        return ax.bar(edges[:-1] + 0.5, high - low, 0.85, low, color=color, lw=0)[0]
+    # One shape per type, because thousands of bars are slow to draw and shimmer.
+    low, high = (np.append(values, values[-1]) for values in (low, high))
+    return ax.fill_between(edges, low, high, step="post", color=color, lw=0, rasterized=True)

@@ -17,7 +17,7 @@ from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import ColorScale, unit_label
 from cpm.pl._plane import PANEL_SIZE, Plane, Surface
 from cpm.pl._samples import annotation, group_means
-from cpm.pl._text import wrapped
+from cpm.pl._text import note, wrapped
 
 _MAX_UNASKED_PANELS = 12
 _MAX_SELECTED_PANELS = 48
@@ -115,6 +115,8 @@ def embedding(
         else:
             plane.scatter(panel, rows, panel_values, scale, size)
         panel.set_title(wrapped(title), fontsize="medium")
+    if len(flat := result.flat_types.intersection(cells.groups[np.unique(cells.types)])):
+        note(canvas.axes[0], f"Little evidence on the states of {', '.join(map(str, flat))}")
     plane.label(canvas)
     scale.add_bar(canvas.axes, unit_label(result, label))
     return canvas.finish(show)

@@ -55,6 +55,12 @@ def legend(axes: Sequence[Axes], handles: Sequence[Artist], names: Sequence[Any]
     return box
 
 
+def note(ax: Axes, text: str) -> None:
+    """Put a caveat in a panel's lower left corner."""
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
+    ax.text(0.02, 0.02, wrapped(text, 44), transform=ax.transAxes, va="bottom", size="x-small", color="0.3", bbox=box)
+
+
 def _told_apart(names: Sequence[Any] | Any) -> list[str]:
     """Shorten names, but less where they differ only in their middles."""
     for width in (36, 54, 80):

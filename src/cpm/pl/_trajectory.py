@@ -18,7 +18,7 @@ from cpm._types import Floats, Selection
 from cpm.pl._canvas import Canvas, Panels
 from cpm.pl._colors import MISSING, ColorScale, palette, unit_label
 from cpm.pl._samples import MAX_NAMED, SampleAxis, group_means
-from cpm.pl._text import legend, wrapped
+from cpm.pl._text import legend, note, wrapped
 
 _MAX_NAMED_LINES = 10
 
@@ -46,7 +46,7 @@ def trajectory(
     """Draw the map over bins of a trajectory, with a panel for each cell type and one scale for all.
 
     The values are those of :func:`cpm.get.bins`. A bin without reference cells is skipped by lines, and grey in
-    a heatmap.
+    a heatmap. A type that is `flat` in :func:`cpm.get.resolution` is marked.
 
     Parameters
     ----------
@@ -111,6 +111,8 @@ def trajectory(
         scale.add_bar(canvas.axes, unit)
     for panel, name in zip(canvas.axes, path.types, strict=True):
         panel.set_title(wrapped(name, 24), fontsize="medium")
+        if name in result.flat_types:
+            note(panel, "Little evidence on these states")
     return canvas.finish(show)
 
 

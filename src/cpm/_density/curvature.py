@@ -1,0 +1,62 @@
+"""The posterior's curvature in a cohort: it gives the covariances, and preconditions the Newton steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpm._density.jacobian import Jacobian
+from cpm._density.linalg import diagonals, inverse
+from cpm._density.objective import Objective
+from cpm._types import Floats
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The costly part, which changes slowly. A sample's own parameters leave out the transfers."""
+
+    of_samples: Floats  # the damped covariance of each sample's own, given what the cohort shares
+    determined: Floats  # samples x parameters: the share of each prior variance that the genes remove
+    of_batches: Floats  # the genes' information on a shift of all of a batch's samples, with its bias free
+
+    @classmethod
+    def at(cls, jacobian: Jacobian, bias_variance: Floats, damping: Floats) -> "Curvature":
+        """Measure it, given the variance of the bias when the samples are fixed."""
+        objective, own, local = jacobian.objective, slice(jacobian.transfer.start), jacobian.objective.variances.local
+        coupling = np.zeros((len(bias_variance), local.shape[1], bias_variance.shape[1]), np.float32)
+        information = jacobian.information(coupling)
+        coupling = coupling * np.sqrt(bias_variance, dtype=np.float64)[:, None]
+        summed = (objective.by_batch @ information.reshape(len(local), -1)).reshape(-1, *information.shape[1:])
+        of_batches = summed - coupling @ coupling.swapaxes(1, 2)
+        # What is left of a large sum carries its rounding.
+        diagonals(of_batches)[:] += 4e-6 * diagonals(summed)
+        damped, plain = (inverse(information[:, own, own], (1 / local + extra)[:, own]) for extra in (damping, 0))
+        return cls(damped, determined(plain, local), of_batches)
+
+    def shifts(self, objective: Objective, centre_variance: Floats, damping: Floats) -> tuple[Floats, Floats]:
+        """Return the covariance of a shift of all samples, and of each batch's own (zero for a lone batch)."""
+        stiffness, own = 1 / objective.variances.local, slice(self.of_samples.shape[1])
+        held, damped = objective.by_batch @ stiffness, objective.by_batch @ damping
+        together = (held * (1 - objective.pooled(stiffness) * centre_variance) + damped).sum(axis=0)
+        of_all = inverse(self.of_batches.sum(axis=0), together)
+        if len(held) == 1:
+            return of_all, np.zeros_like(self.of_samples[:1])
+        return of_all, inverse(self.of_batches[:, own, own], (held * (1 - held * centre_variance) + damped)[:, own])
+
+    def preconditioner(self, objective: Objective, centre_variance: Floats, damping: Floats) -> Callable[..., Floats]:
+        """Return what turns a gradient into a rough step: each sample's own, plus shifts of each batch and of all."""
+        (of_all, of_batches), own = self.shifts(objective, centre_variance, damping), slice(self.of_samples.shape[1])
+
+        def solve(gradient: Floats) -> Floats:
+            step = np.tile(of_all @ gradient.sum(axis=0), (len(gradient), 1))
+            scaled = gradient[:, own] / objective.votes[:, None]
+            shifts = of_batches @ (objective.by_batch @ scaled)[..., None]
+            step[:, own] += (self.of_samples @ scaled[..., None] + shifts[objective.batches])[..., 0]
+            return step
+
+        return solve
+
+
+def determined(covariances: Floats, prior: Floats) -> Floats:
+    """Return samples x parameters: the share of each prior variance that the genes remove."""
+    return np.clip(1 - np.pad(diagonals(covariances), ((0, 0), (0, 2))) / prior, 0, 1)

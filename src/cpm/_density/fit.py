@@ -1,0 +1,120 @@
+"""Alternate Newton steps with updates of the variances, until neither moves the estimates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cpm._density import constants
+from cpm._density.genes import Panel
+from cpm._density.newton import cohort_step, descend, sample_step
+from cpm._density.objective import Objective, Point, Prediction, Variances
+from cpm._density.observations import Observations
+from cpm._density.variances import first_variances, update_cohort, update_samples
+from cpm._types import Floats, Ints, Mask
+
+# A fit has converged when a sample's next step, in posterior sds, has a squared length below this.
+TOLERANCE = 0.1
+MAX_STEPS = 100
+# After this many steps the variances move ever less far, since a few would swing to and fro.
+_FULL_STEPS = 12
+_MEASURED_STEPS = {1, 2, 3, *(n * n // 2 for n in range(3, 15))}
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """What samples share, with the fits of those that it was learned from. Independent samples share only priors."""
+
+    point: Point
+    variances: Variances
+    expected: Floats
+    shared_covariance: Floats
+    batch_covariance: Floats
+    n_steps: int
+    converged: bool
+
+
+@dataclass(frozen=True)
+class SampleFits:
+    """One row per sample. The covariance is given what the cohort shares."""
+
+    parameters: Floats
+    noise: Floats
+    covariance: Floats
+    converged: Mask
+
+
+def learn_cohort(panel: Panel, observations: Observations, expected: Floats) -> Cohort:
+    """Fit the samples together with what they share."""
+    copies = observations.votes(panel)
+    point, variances = _first_guess(panel, observations, expected, copies)
+    prediction = Prediction.at(point, panel, observations.batches)
+    curvature = None
+    for n_steps in range(1, MAX_STEPS + 1):
+        # A sample that is far noisier than the rest may not share their platform at all.
+        votes = copies * np.minimum(1, 2 / variances.samples)
+        votes *= np.minimum(1, constants.MAX_VOTES / np.bincount(observations.batches, votes))[observations.batches]
+        objective = Objective(panel, observations, expected, votes, variances, point, prediction)
+        # The curvature is most of the work, and changes ever less.
+        step = cohort_step(objective, None if n_steps in _MEASURED_STEPS else curvature)
+        curvature = step.curvature
+        point, prediction = descend(objective, step)
+        # The first step's residuals are those of the guess, and would pass for noise.
+        if n_steps > 1:
+            variances = variances.towards(update_cohort(objective, step, point, copies), _FULL_STEPS / n_steps)
+        if converged := bool(n_steps > 3 and step.decrement < TOLERANCE):
+            break
+    return Cohort(point, variances, expected, step.shared_covariance, step.batch_covariance, n_steps, converged)
+
+
+def _first_guess(panel: Panel, observations: Observations, expected: Floats, votes: Floats) -> tuple[Point, Variances]:
+    """Give each sample the expected composition, and call the mean of what that leaves the bias."""
+    batches, n = observations.batches, observations.batches.max() + 1
+    start = expected.copy()
+    # Markers lead at first, so that weak contrasts cannot make outliers of them.
+    start[panel.blocks[3]] /= 2
+    point = Point(
+        np.tile(start, (len(batches), 1)), np.tile(start, (n, 1)), np.zeros((n, len(panel.genes)), np.float32)
+    )
+    prediction = Prediction.at(point, panel, batches)
+    pseudocounts = constants.PSEUDOCOUNT * panel.baseline + 2 * observations.limits
+    residuals = np.log((observations.values + pseudocounts) / (prediction.expression + pseudocounts))
+    members = votes * (batches == np.arange(n)[:, None])
+    bias = (members / members.sum(axis=1, keepdims=True)).astype(np.float32) @ residuals
+    return replace(point, bias=bias), first_variances(panel, residuals - bias[batches], bias, prediction.weights)
+
+
+def no_cohort(panel: Panel, expected: Floats) -> Cohort:
+    """Return what a sample on its own can assume. Its noise then holds the platform's bias."""
+    nothing = np.zeros((1, len(panel.genes)), np.float32)
+    variances = first_variances(panel, nothing, nothing, np.zeros((1, len(panel.mixture.shares))))
+    n = len(expected)
+    point = Point(expected[None], expected[None], nothing)
+    return Cohort(point, variances, expected, np.zeros((n, n)), np.zeros((1, n - 2, n - 2)), 0, True)
+
+
+def fit_samples(panel: Panel, observations: Observations, cohort: Cohort, starts: Ints) -> SampleFits:
+    """Fit each sample given what the cohort shares, from the fit of the cohort's sample `starts`."""
+    n_samples, n = len(observations), panel.n_parameters
+    point, variances, rows = cohort.point.of(starts), cohort.variances.of(starts), np.arange(n_samples)
+    fits = SampleFits(
+        np.empty((n_samples, n)),
+        np.empty(n_samples, np.float32),
+        np.empty((n_samples, n - 2, n - 2), np.float32),
+        np.zeros(n_samples, bool),
+    )
+    prediction = Prediction.at(point, panel, observations.batches)
+    for n_steps in range(1, MAX_STEPS + 1):
+        objective = Objective(panel, observations, cohort.expected, np.ones(len(rows)), variances, point, prediction)
+        step = sample_step(objective)
+        point, prediction = descend(objective, step)
+        before = variances.samples
+        variances = variances.towards(update_samples(objective, step, point), _FULL_STEPS / n_steps)
+        converged = (step.decrement < TOLERANCE) & (np.abs(np.log(variances.samples / before)) < 0.1)
+        fits.parameters[rows], fits.converged[rows] = point.parameters, converged
+        fits.noise[rows], fits.covariance[rows] = variances.samples, step.covariance
+        if converged.all():
+            break
+        going = ~converged
+        rows, observations = rows[going], observations[going]
+        point, prediction, variances = point.of(going), prediction.of(going), variances.of(going)
+    return fits

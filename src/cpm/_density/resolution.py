@@ -1,0 +1,51 @@
+"""How much the bulk can say of each type's shape, and which types look alike to it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cpm._density import constants
+from cpm._density.fit import Cohort
+from cpm._density.genes import Panel
+from cpm._density.linalg import diagonals
+from cpm._density.newton import sample_step
+from cpm._density.objective import Objective, Prediction
+from cpm._density.observations import Observations
+from cpm._density.variances import Groups
+from cpm._types import Floats
+
+
+def resolution(panel: Panel, cohort: Cohort, parameters: Floats, noise: Floats) -> Floats:
+    """Return the share of the prior variance of each type's log density that the genes remove.
+
+    It is judged in samples with these abundances and `noise`, each counting by how much of the type it has. Shapes are
+    the reference's and priors the constants', so that a sharp map or a uniform cohort does not lower it.
+    """
+    mixture, (_, shapes, _, _), n = panel.mixture, panel.blocks, len(parameters)
+    flat, batches = parameters.copy(), np.zeros(n, np.intp)
+    flat[:, shapes] = 0
+    point = replace(cohort.point, parameters=flat, bias=np.zeros_like(cohort.point.bias))
+    prediction = Prediction.at(point, panel, batches)
+    exact = Observations(prediction.gain * prediction.expression, np.zeros((n, 1), np.float32), batches)
+    variances = replace(cohort.variances, samples=noise, local=np.tile(Groups.of_samples(panel).start, (n, 1)))
+    step = sample_step(Objective(panel, exact, cohort.expected, np.ones(n), variances, point, prediction))
+    removed = 1 - diagonals(step.covariance)[:, shapes] / constants.SAMPLE_SD**2
+    abundances = mixture.per_type(prediction.weights)
+    removed = np.average(removed, axis=0, weights=abundances[:, mixture.type_of_shape]) if removed.size else np.empty(0)
+    totals = np.bincount(mixture.type_of_shape, mixture.spectrum * np.clip(removed, 0, 1), mixture.n_types)
+    return np.where(np.bincount(mixture.type_of_shape, minlength=mixture.n_types) > 0, totals, np.nan)[:-1]
+
+
+def overlap(panel: Panel, cohort: Cohort) -> Floats:
+    """Return types x types: the largest cosine between what marks two types, or their main gradients, in the genes."""
+    mixture, profiles = panel.mixture, panel.contrasts.profiles(cohort.point.parameters[0, panel.blocks[3]])
+    types = mixture.type_profiles(profiles)
+    gradients = mixture.type_profiles(profiles * mixture.leading_shape[:, None].astype(np.float32))
+    patterns = np.array([types - types[-1], gradients])[:, :-1] * np.sqrt(panel.weights) / panel.baseline
+    patterns -= patterns.mean(axis=2, keepdims=True)
+    patterns /= np.linalg.norm(patterns, axis=2, keepdims=True) + 1e-9
+    markers, gradients = patterns
+    # A gradient has no sign of its own.
+    crossed = np.abs(gradients @ markers.T)
+    cosines = np.max([markers @ markers.T, np.abs(gradients @ gradients.T), crossed, crossed.T], axis=0)
+    return np.clip(cosines, 0, 1) * (1 - np.eye(len(cosines)))
