@@ -7,4 +7,5 @@ from ._errors import InputError as InputError
 from ._errors import InputKeyError as InputKeyError
 from ._errors import InputTypeError as InputTypeError
 from ._errors import InputValueError as InputValueError
+from ._report import report as report
 from .io import read_bulk as read_bulk

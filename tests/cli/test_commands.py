@@ -15,9 +15,12 @@ import cpm
 from cpm._cli import _commands, _options
 from cpm._methods import METHODS
 from cpm._methods.estimators import estimator
+from cpm.tl._evaluate import _SIMULATION
 
 BASE = "deconvolve cells.h5ad bulk.csv --groupby type -o out"
 LINE = f"{BASE} --use-rep time"
+# X_wide is noise.
+FLAT = "cpm: warning: The bulk says little about the states of '=B', 'NK/T',"
 
 
 def table(name):
@@ -44,6 +47,12 @@ def test_deconvolve_writes_what_python_gives(run, data, folder):
     expected_bins = cpm.get.bins(expected, group="NK/T", n_bins=3)
     np.testing.assert_allclose(bins["fraction"].to_numpy().reshape(4, 3), expected_bins, rtol=1e-5)
     np.testing.assert_allclose(bins["midpoint"][:3], expected_bins.columns, rtol=1e-5)
+    intervals = table("intervals")
+    for name, values in zip(("lower", "upper"), cpm.get.interval(expected), strict=True):
+        np.testing.assert_allclose(intervals[name].to_numpy().reshape(4, 2), values, rtol=1e-4)
+    np.testing.assert_allclose(intervals["fraction"], cpm.get.fractions(expected).to_numpy().ravel(), rtol=1e-5)
+    np.testing.assert_allclose(table("resolution")["resolution"], cpm.get.resolution(expected)["resolution"], rtol=1e-4)
+    assert table("unknown_genes")["gene"][0] == cpm.get.unknown_genes(expected).index[0]
     for name in ("composition", "trajectory"):
         assert matplotlib.image.imread(f"out/{name}.png").std() > 0.05
 
@@ -60,7 +69,8 @@ def test_the_svr_and_its_settings(run, data, folder):
     settings = {"n_repeats": 2, "subset_size": 20, "type_scores": True, "rng": 3, "mask_var": "chosen"}
     assert_same_map(in_python(data, use_rep="state", method="svr", control=["001", "NA"], **settings), "scores")
     assert {path.name for path in (folder / "out").iterdir()} == {
-        *("bins.csv", "samples.csv", "type_scores.csv", "map.png", "result.h5ad", "cpm.json")
+        *("bins.csv", "samples.csv", "type_scores.csv", "map.png", "result.h5ad", "cpm.json"),
+        *("intervals.csv", "report.html"),
     }
     assert list(table("bins").columns) == ["sample", "cell_type", "bin", "midpoint_1", "midpoint_2", "score"]
 
@@ -81,7 +91,8 @@ def test_numbered_types_have_sizes_too(run, data):
 
 def test_a_wide_state_space_has_no_bins_of_its_own(run, folder):
     status, out, errors = run(f"{BASE} --use-rep wide")
-    assert (status, errors) == (0, [])
+    assert (status, len(errors)) == (0, 1)
+    assert errors[0].startswith(FLAT)
     assert "--along" in out
     assert (folder / "out/map.png").exists()
     assert not (folder / "out/bins.csv").exists()
@@ -91,7 +102,8 @@ def test_a_trajectory_of_one_type(run, data):
     cells = data[0].copy()
     cells.obs["activation"] = cells.obs["time"].where(cells.obs["type"] == "NK/T")
     cells.write_h5ad("cells.h5ad")
-    assert run(f"{BASE} --use-rep wide --along activation")[::2] == (0, [])
+    status, _, (warning,) = run(f"{BASE} --use-rep wide --along activation")
+    assert (status, warning[: len(FLAT)]) == (0, FLAT)
     assert set(table("bins")["cell_type"]) == {"NK/T"}
 
 
@@ -187,6 +199,16 @@ def test_demo(run, folder):
     assert min(expected[1:]) > 0.8
     assert matplotlib.image.imread("cpm_demo.png").std() > 0.05
     _commands._check_demo(folder / "cpm_demo.png")  # A second run may replace it.
+    _commands._check_page(folder / "cpm_demo.html")
+    assert "The mix of states changes with group within" in (folder / "cpm_demo.html").read_text("utf-8")
+
+
+def test_demo_leaves_another_page_alone(run, folder):
+    (folder / "cpm_demo.html").write_text("mine")
+    status, _, (error,) = run("demo")
+    assert (status, (folder / "cpm_demo.html").read_text()) == (1, "mine")
+    assert "did not write it" in error
+    assert not (folder / "cpm_demo.png").exists()
 
 
 def test_options_are_those_of_the_python_calls():
@@ -198,6 +220,10 @@ def test_options_are_those_of_the_python_calls():
     assert set(options) | density == keywords(cpm.tl.deconvolve) - {"copy"}
     assert set(_options.REFERENCE) | density == keywords(cpm.tl.summarize)
     assert set(_options.READING) == keywords(cpm.read_bulk)
+    renamed = {name.removeprefix("test_") for name in _options.TESTING} - {"test"}
+    assert renamed - {"order"} == keywords(cpm.tl.associate) - {"rng", "n_jobs", "key", "key_added", "copy"}
+    evaluation = keywords(cpm.tl.evaluate) - {"settings"} | set(_SIMULATION)
+    assert set(_options.EVALUATED | _options.SIMULATION) == evaluation
     hints = get_type_hints(cpm.tl.deconvolve)
     for name in ("method", "scale", "bulk_scale"):
         assert set(options[name]["choices"]) == set(get_args(hints[name]))

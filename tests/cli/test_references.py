@@ -113,4 +113,10 @@ def test_a_gzipped_h5ad_a_gene_map_and_types_alone(run, folder, data):
     pd.Series(data[1].index, "probe_" + data[1].index).to_csv("probes.csv", header=False)
     assert run("deconvolve cells.h5ad.gz bulk.csv --gene-map probes.csv --groupby type -o out")[::2] == (0, [])
     assert_saved(cpm.tl.deconvolve(data[0], data[1].T, groupby="type", copy=True).obsm["cpm"])
-    assert {path.name for path in (folder / "out").glob("*.csv")} == {"fractions.csv", "samples.csv"}
+    assert {path.name for path in (folder / "out").glob("*.csv")} == {
+        "fractions.csv",
+        "samples.csv",
+        "intervals.csv",
+        "resolution.csv",
+        "unknown_genes.csv",
+    }

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from cpm._density.cohort import learn_cohort
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 from sklearn.gaussian_process.kernels import Matern
 
 from cpm._density import Space, Tally
-from cpm._density.cohort import learn_cohort
 from cpm._density.genes import Panel
 from cpm._density.mixture import Basis, Mixture
 from cpm._density.observations import Observations

@@ -20,6 +20,7 @@ def _close_figures():
 def random_map(n_samples, n_dimensions=2):
     rng = np.random.default_rng(0)
     annotations = {"arm": np.resize(["y", "x"], n_samples), "dose": rng.normal(size=n_samples)}
+    annotations["tube"] = [f"tube {number}" for number in range(n_samples)]
     values = rng.normal(size=(60, n_samples))
     return planted(values, rng.random((60, n_dimensions)), list("ABC") * 20, annotations)[0], values
 
@@ -109,10 +110,47 @@ def test_composition_stacks_the_fractions_in_scanpy_s_colours():
     adata.uns["cell_type_colors"] = ["#ff0000", "#00ff00", "#0000ff"]
     ax = cpm.pl.composition(adata, by="severity")
     expected = cpm.get.fractions(adata).loc[bulk.obs["severity"].sort_values(kind="stable").index]
-    np.testing.assert_allclose([bars.datavalues for bars in ax.containers], expected.T)
-    np.testing.assert_allclose([bar.get_y() + bar.get_height() for bar in ax.containers[-1]], 1, atol=1e-5)
+    known = ax.containers[:-1]
+    np.testing.assert_allclose([bars.datavalues for bars in known], expected.T)
+    np.testing.assert_allclose([bar.get_y() + bar.get_height() for bar in known[-1]], 1, atol=1e-5)
     assert ax.containers[0][0].get_facecolor() == (1, 0, 0, 1)
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(expected.columns[::-1])
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [
+        *expected.columns[::-1],
+        "Unknown (share of RNA)",
+    ]
+
+
+def test_the_unknown_share_hangs_below_each_sample_s_bar():
+    adata, bulk = fitted_pbmc()
+    ax = cpm.pl.composition(adata, by="severity")
+    unknown = adata.uns["cpm"]["samples"]["unknown"][bulk.obs["severity"].sort_values(kind="stable").index]
+    np.testing.assert_allclose([bar.get_y() for bar in ax.containers[-1]], -unknown)
+    np.testing.assert_allclose(ax.containers[-1].datavalues, unknown)
+    assert ax.get_ylim()[0] < -unknown.max() < 0
+
+
+def test_types_of_which_the_bulk_says_little_are_marked():
+    tissue = Tissue()
+    reference = tissue.reference()
+    reference.obs.loc[reference.obs["type"] == "t2", "state"] = np.linspace(0, 1, 200)  # Unrelated to its genes.
+    reference.obsm["plane"] = np.column_stack([reference.obs["state"], np.arange(600) % 7])
+    adata = fitted(reference, tissue.cohort(4))
+    assert list(cpm.get.resolution(adata)["flat"]) == [False, False, True]
+
+    def notes(ax):
+        return [text.get_text() for text in ax.texts if "evidence" in text.get_text()]
+
+    assert [notes(ax) for ax in cpm.pl.trajectory(adata)] == [[], [], ["Little evidence on these states"]]
+    assert notes(cpm.pl.embedding(adata, "plane")[0]) == ["Little evidence on the states of t2"]
+    assert notes(cpm.pl.embedding(adata, "plane", groups="t0")[0]) == []
+
+
+def test_a_measurement_is_averaged_in_thirds():
+    adata, values = random_map(27)
+    order = adata.uns["cpm"]["annotations"]["dose"].to_numpy().argsort()
+    for ax, third in zip(cpm.pl.embedding(adata, average="dose"), order.reshape(3, 9), strict=True):
+        np.testing.assert_allclose(ax.collections[0].get_array(), values[:, third].mean(axis=1), atol=1e-6)
+        assert ax.get_title().startswith("dose ")
 
 
 def test_composition_of_many_samples_has_one_shape_per_type():
@@ -162,7 +200,7 @@ def test_plots_use_the_axes_they_are_given_and_show_on_request(monkeypatch):
     [
         ("embedding", 1, {}, ValueError, "cpm.pl.trajectory"),
         ("embedding", 2, {"basis": "umap"}, KeyError, "'umap' is not in"),
-        ("embedding", 2, {"average": "dose"}, ValueError, "300 values"),
+        ("embedding", 2, {"average": "tube"}, ValueError, "300 values"),
         ("embedding", 2, {"average": False}, ValueError, "limit of 200 panels"),
         ("embedding", 2, {"vmin": 1, "vmax": 0}, ValueError, "vmin must be below"),
         ("trajectory", 2, {}, ValueError, "Set along"),

@@ -1,26 +1,31 @@
 """What each command does. Each takes the parsed options, and returns the lines of its summary."""
 
 from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import anndata as ad
 import h5py
+import matplotlib
 import numpy as np
 import pandas as pd
 
 import cpm
 from cpm._cli import _figures
-from cpm._cli._options import READING
+from cpm._cli._design import read_design, run_tests
+from cpm._cli._options import READING, SETTINGS, TESTING, flag
 from cpm._cli._output import check_folder, not_ours, replacing, write_manifest
 from cpm._cli._tables import tables, write_table
+from cpm._cli._words import as_typed, sample_selection
 from cpm._errors import InputValueError
 from cpm._inputs.disk import open_reference
-from cpm._inputs.lookup import NO_STATES, coordinates, space_name
-from cpm._messages import assigned, listing
+from cpm._report._contents import Contents, View
+from cpm._report._figures import Picture, overview, picture
+from cpm._report._findings import count, of_test
+from cpm._report._page import TITLE, is_report, render
 from cpm._results import storage
-from cpm._stats.bins import make_bins
 from cpm.io._metadata import join_metadata
 from cpm.io._options import Options
 from cpm.io._record import Record
@@ -34,41 +39,71 @@ def deconvolve(options: dict[str, Any]) -> list[str]:
     """Map bulk files onto a reference, and write a folder of results."""
     given = dict(options)
     reference, bulk_files, output = (options.pop(name) for name in ("reference", "bulk", "output"))
-    reading, binning = _take(options, READING), _take(options, ("along", "n_bins", "spacing"))
-    basis, key = options.pop("basis", None), options.get("key_added", "cpm")
+    reading, testing, title = _take(options, READING), _take(options, TESTING), options.pop("title", TITLE)
+    view = View(options.pop("by", None), options.pop("basis", None), _take(options, ("along", "n_bins", "spacing")))
+    key = options.get("key_added", "cpm")
     inputs = [reference, *bulk_files, *_take(dict(given), _FILE_OPTIONS).values()]
+    matplotlib.use("agg")
     with replacing(output, inputs, check_folder) as folder:
         adata = _open_cells(reference, options.pop("cell_metadata", None), reading)
-        _check_reporting(adata, binning, basis, options.get("use_rep"))
         bulk = cpm.read_bulk(bulk_files, **reading)
+        view.check(adata, pd.DataFrame(bulk.obs), options.get("use_rep"))
+        calls = read_design(testing, bulk, _types(options, adata) if "within" in testing else [], key)
         cpm.tl.deconvolve(adata, bulk, **_for_python(options, adata, bulk))
+        run_tests(adata, bulk, calls, **_take(options, ("rng", "n_jobs")))
 
-        result = storage.read_result(adata, key)
-        has_states = result.params["use_rep"] != NO_STATES
-        can_bin = "along" in binning or (has_states and result.cells.positions.shape[1] <= 2)
+        contents = Contents(adata, bulk, key, view)
         folder.mkdir()
-        for name, table in tables(adata, result, key, binning if can_bin else None).items():
+        for name, table in tables(contents).items():
             write_table(table, folder / name)
-        _figures.write_overview(folder, adata, result, key, basis, binning)
+        pictures = overview(contents)
+        _write_pictures(pictures, folder)
+        (folder / "report.html").write_bytes(render(contents, pictures, title))
         uns = {name: value for name, value in adata.uns.items() if name == key or name.endswith("_colors")}
         obsm = {name: value for name, value in adata.obsm.items() if not name.startswith(storage.SUMMARY_KEY)}
         cells = ad.AnnData(obs=adata.obs, obsm=obsm, uns={**uns, "read_bulk": bulk.uns["read_bulk"]})
         _write_h5ad(cells, folder / "result.h5ad")
-        written = sorted(path.name for path in folder.iterdir())
-        write_manifest(folder, version=version("cellpopmap"), arguments=given)
+        written = _close_folder(folder, "deconvolve", given)
 
+    result = contents.result
     fit = result.samples.get("fit_r", pd.Series()).dropna()
     return [
-        f"Mapped {_count(bulk.n_obs, 'sample')} onto {_cells(result.cells)}, using {len(result.genes):,} genes.",
+        f"Mapped {count(bulk.n_obs, 'sample')} onto {_cells(result.cells)}, using {len(result.genes):,} genes.",
         f"Method: {result.method}. Unit: {result.unit}.",
         *([f"Fit: median r {fit.median():.2f}, lowest {fit.min():.2f} ({fit.idxmin()})."] if len(fit) else []),
+        *(sentence for tested in contents.tests for sentence in of_test(contents, tested)),
         *(
-            []
-            if can_bin or not has_states
-            else ["No bins: the state space has more than two dimensions. Name a trajectory with --along."]
+            ["No bins: the state space has more than two dimensions. Name a trajectory with --along."]
+            if contents.n_binned_dimensions > 2
+            else []
         ),
-        f"Wrote {', '.join(written)} in {output}.",
+        written,
     ]
+
+
+def evaluate(options: dict[str, Any]) -> list[str]:
+    """Score a state space by simulation, and write a folder with the scores."""
+    given = dict(options)
+    reference, output = options.pop("reference"), options.pop("output")
+    inputs = [reference, *_take(dict(given), _FILE_OPTIONS).values()]
+    if settings := _take(options, SETTINGS["svr"]):
+        if "svr" not in options.get("methods", ()):
+            raise InputValueError(f"{flag(next(iter(settings)))} is a setting of the SVR. Add --methods svr.")
+        options["settings"] = {"svr": settings}
+    matplotlib.use("agg")
+    with replacing(output, inputs, partial(check_folder, command="evaluate")) as folder:
+        adata = _open_cells(reference, options.pop("cell_metadata", None), {})
+        if "groups" in options:
+            options["groups"] = [as_typed(word, _types(options, adata)) for word in options["groups"]]
+        scores = cpm.tl.evaluate(adata, **_with_mask(options))
+        folder.mkdir()
+        write_table(scores.set_index(["group", "method"]), folder / "scores.csv")
+        # Where only totals were changed, states have no score.
+        score = "state_r" if scores["state_r"].notna().any() else "type_r"
+        _write_pictures({"accuracy": picture("accuracy.png", partial(cpm.pl.accuracy, scores, score=score))}, folder)
+        written = _close_folder(folder, "evaluate", given)
+    shown = scores[["group", "method", "state_r", "state_error", "type_r"]]
+    return [shown.to_string(index=False, float_format="{:.2f}".format), "", written]
 
 
 def summarize(options: dict[str, Any]) -> list[str]:
@@ -82,7 +117,7 @@ def summarize(options: dict[str, Any]) -> list[str]:
         summary.uns[_WRITER] = "summarize"
         _write_h5ad(summary, path)
         size = path.stat().st_size
-    return [f"Summarised {_count(summary.n_obs, 'cell')} in {output} ({size / 1e6:,.1f} MB)."]
+    return [f"Summarised {count(summary.n_obs, 'cell')} in {output} ({size / 1e6:,.1f} MB)."]
 
 
 def demo(options: dict[str, Any]) -> list[str]:
@@ -90,7 +125,9 @@ def demo(options: dict[str, Any]) -> list[str]:
     output = options["output"]
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputValueError(f"End the figure's name in .png, .svg or .pdf, unlike {str(output)!r}.")
-    with replacing(output, [], _check_demo) as path:
+    page = output.with_suffix(".html")
+    matplotlib.use("agg")
+    with replacing(output, [], _check_demo) as path, replacing(page, [], _check_page) as page_path:
         adata, bulk = cpm.datasets.pbmc()
         cpm.tl.deconvolve(adata, bulk, use_rep="X_state", groupby="cell_type")
         truth = pd.DataFrame(bulk.obsm["true_fractions"])
@@ -99,6 +136,8 @@ def demo(options: dict[str, Any]) -> list[str]:
         states = {name: _mean_states(adata, weights, bulk.obs_names) for name, weights in maps.items()}
         comparisons = {"fraction": (truth, fractions), "mean state": (states["true"], states["estimated"])}
         _figures.write_demo(path, adata, comparisons, _DEMO_TITLE)
+        cpm.tl.associate(adata, bulk, "group", within="type")
+        cpm.report(adata, page_path, bulk=bulk, along="trajectory", title="Simulated blood samples")
 
     accuracy = pd.DataFrame(
         {
@@ -113,7 +152,7 @@ def demo(options: dict[str, Any]) -> list[str]:
         "",
         accuracy.rename_axis(None).to_string(float_format="{:.3f}".format),
         "",
-        f"Wrote {output}.",
+        f"Wrote {output} and {page}.",
     ]
 
 
@@ -130,60 +169,41 @@ def _open_cells(reference: Path, metadata: Path | None, reading: dict[str, Any])
     return adata
 
 
-def _check_reporting(adata: ad.AnnData, binning: dict[str, Any], basis: str | None, use_rep: str | None) -> None:
-    """Refuse now what would otherwise fail only after the fit."""
-    if basis is not None and coordinates(adata, basis).shape[1] < 2:
-        raise InputValueError(
-            f"{assigned('basis', basis)} has one dimension. Name an embedding, or pass it to {assigned('along')}."
-        )
-    if binning:
-        along = binning.get("along", None if use_rep is None else space_name(use_rep))
-        positions = np.zeros((1, 1)) if along is None else coordinates(adata, along)
-        make_bins(positions, **{"n_bins": 1, **_take(dict(binning), ["n_bins"])})
-
-
 def _for_python(options: dict[str, Any], adata: ad.AnnData, bulk: ad.AnnData) -> dict[str, Any]:
     """Turn lists of words into the selections and mappings that the Python call takes."""
-    options = _with_cell_sizes(options, adata)
-    if len(options.get("mask_var", ())) == 1:
-        options["mask_var"] = options["mask_var"][0]
+    options = _with_mask(_with_cell_sizes(options, adata))
     if "control" in options:
-        options["control"] = _controls(options["control"], bulk.obs)
+        options["control"] = sample_selection(options["control"], pd.DataFrame(bulk.obs), "control")
     return options
+
+
+def _with_mask(options: dict[str, Any]) -> dict[str, Any]:
+    return {**options, "mask_var": options["mask_var"][0]} if len(options.get("mask_var", ())) == 1 else options
 
 
 def _with_cell_sizes(options: dict[str, Any], adata: ad.AnnData) -> dict[str, Any]:
     if "cell_sizes" not in options:
         return dict(options)
+    types = _types(options, adata)
+    return {**options, "cell_sizes": {as_typed(name, types): size for name, size in options["cell_sizes"]}}
+
+
+def _types(options: dict[str, Any], adata: ad.AnnData) -> Iterable[Any]:
     saved = storage.read_summary(adata)
-    types = saved.summary.cells.groups if saved else pd.DataFrame(adata.obs).get(options.get("groupby"), [])
-    return {**options, "cell_sizes": {_as_typed(name, types): size for name, size in options["cell_sizes"]}}
+    return saved.summary.cells.groups if saved else pd.DataFrame(adata.obs).get(options.get("groupby"), [])
 
 
-def _controls(words: list[str], obs: pd.DataFrame) -> list[str] | dict[str, list[Any]]:
-    conditions = [word for word in words if "=" in word and word not in obs.index]
-    if not conditions:
-        return words
-    if len(conditions) < len(words):
-        raise InputValueError(
-            f"{assigned('control')} takes sample names or conditions such as treatment=pbs, not both: {listing(words)}."
-        )
-    if not len(obs.columns):
-        raise InputValueError(
-            f"The samples have no metadata in which to find {conditions[0]!r}. "
-            f"Pass a table with {assigned('metadata')}."
-        )
-    wanted: dict[str, list[Any]] = {}
-    for condition in conditions:
-        column, _, text = condition.partition("=")
-        wanted.setdefault(column, []).append(_as_typed(text, obs.get(column, [])))
-    return wanted
+def _write_pictures(pictures: dict[str, Picture], folder: Path) -> None:
+    for name, drawn in pictures.items():
+        if drawn.png:
+            (folder / f"{name}.png").write_bytes(drawn.png)
 
 
-def _as_typed(word: str, values: Iterable[Any]) -> Any:
-    """Find the value that a word spells, because the shell has only text and a column may hold 0.0 or True."""
-    spelled = (value for value in set(values) if word in (str(value), isinstance(value, float) and f"{value:g}"))
-    return next(spelled, word)
+def _close_folder(folder: Path, command: str, arguments: dict[str, Any]) -> str:
+    """Add the manifest, and return the line that says what was written."""
+    written = sorted(path.name for path in folder.iterdir())
+    write_manifest(folder, command=command, version=version("cellpopmap"), arguments=arguments)
+    return f"Wrote {', '.join(written)} in {arguments['output']}."
 
 
 def _write_h5ad(adata: ad.AnnData, path: Path) -> None:
@@ -204,6 +224,11 @@ def _check_demo(path: Path) -> None:
         raise not_ours(path, "demo")
 
 
+def _check_page(path: Path) -> None:
+    if not is_report(path):
+        raise not_ours(path, "demo")
+
+
 def _mean_states(adata: ad.AnnData, weights: np.ndarray, samples: pd.Index) -> pd.DataFrame:
     """Return samples x types: where along its trajectory a type's cells lie on average."""
     by_type = pd.DataFrame(weights.T, adata.obs_names, samples)
@@ -212,8 +237,4 @@ def _mean_states(adata: ad.AnnData, weights: np.ndarray, samples: pd.Index) -> p
 
 
 def _cells(cells: Any) -> str:
-    return f"{_count(int(cells.used.sum()), 'cell')} of {_count(len(cells.groups), 'type')}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{count(int(cells.used.sum()), 'cell')} of {count(len(cells.groups), 'type')}"

@@ -1,7 +1,5 @@
-"""The figures that the commands save."""
+"""The figure of `cpm demo`."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +10,14 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from cpm import pl
-from cpm._errors import InputValueError
-from cpm._inputs.lookup import NO_STATES, coordinates
-from cpm._messages import warn
-from cpm._results.result import Result
+from cpm._report._figures import DPI
 from cpm.pl._colors import group_colors
-
-_DPI = 150
-
-
-def write_overview(
-    folder: Path, adata: AnnData, result: Result, key: str, basis: str | None, binning: dict[str, Any]
-) -> None:
-    """Save each standard figure that this result supports."""
-    n_dimensions = 0 if result.params["use_rep"] == NO_STATES else result.cells.positions.shape[1]
-    plots: dict[str, Callable[..., Any]] = {}
-    if result.has_fractions:
-        plots["composition.png"] = pl.composition
-    if basis is not None or n_dimensions > 1:
-        plots["map.png"] = partial(pl.embedding, basis=basis)
-    if (coordinates(adata, binning["along"]).shape[1] if "along" in binning else n_dimensions) == 1:
-        plots["trajectory.png"] = partial(pl.trajectory, **binning)
-
-    plt.switch_backend("agg")
-    for name, plot in plots.items():
-        try:
-            figure = np.ravel(plot(adata, key=key, show=False))[0].figure
-        except InputValueError as error:  # Too many types to draw, say. That is no reason to lose the numbers.
-            warn(f"Left out {name}. {error}")
-            continue
-        figure.savefig(folder / name, dpi=_DPI)
-        plt.close(figure)
 
 
 def write_demo(
     path: Path, adata: AnnData, comparisons: dict[str, tuple[pd.DataFrame, pd.DataFrame]], title: str
 ) -> None:
     """Save the map of the example above its comparisons with the truth, each a pair of samples x types."""
-    plt.switch_backend("agg")
     figure = plt.figure(figsize=(11, 7), layout="constrained")
     top, bottom = np.ravel(np.array(figure.subfigures(2, 1)))
     left, *maps = top.subplots(1, 3)
@@ -65,7 +33,7 @@ def write_demo(
     )
     for ax in (left, *maps, *scatters, right):
         ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=_DPI, metadata={"Title": title})
+    figure.savefig(path, dpi=DPI, metadata={"Title": title})
     plt.close(figure)
 
 

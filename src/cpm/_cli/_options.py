@@ -34,7 +34,7 @@ REFERENCE: Arguments = {
     "layer": {"help": "the layer that holds the cells' expression, if not X"},
     "use_raw": {"action": "store_true", "help": "read the cells' expression from raw"},
     "scale": {"choices": _SCALES, "help": "how the cells' values were transformed"},
-    "rng": {"type": int, "metavar": "SEED", "help": "seeds the SVR's subsets (default: 0)"},
+    "rng": {"type": int, "metavar": "SEED", "help": "seeds the SVR's subsets and any tests (default: 0)"},
     "n_jobs": {**_COUNT, "help": "threads (default: one for each core)"},
 }
 CELLS: Arguments = {
@@ -76,6 +76,47 @@ REPORTING: Arguments = {
     "n_bins": {**_COUNT, "help": "bins along each axis (default: 9)"},
     "spacing": {"choices": ("width", "count"), "help": "bins of equal width (the default) or equal numbers of cells"},
     "basis": {"metavar": "KEY", "help": "the embedding to draw the map on (default: the state space, or a UMAP)"},
+    "by": {"metavar": "COLUMN", "help": "the metadata column whose groups the figures compare (default: the test's)"},
+    "title": {"metavar": "TEXT", "help": "the report's heading"},
+}
+# Those of `tl.associate`. Its `samples` and `method` are renamed, since reading and fitting have their own.
+TESTING: Arguments = {
+    "test": {**_MANY, "metavar": "COLUMN", "help": "the phenotypes to test, each a column of the metadata"},
+    "covariates": {**_MANY, "metavar": "COLUMN", "help": "columns to adjust for, or a formula: 'age + sex * batch'"},
+    "contrast": {"nargs": 2, "metavar": ("TESTED", "BASELINE"), "help": "compare two groups, and leave out the rest"},
+    "order": {**_MANY, "metavar": "GROUP", "help": "all groups from first to last, to test a trend over them"},
+    "subject": {"metavar": "COLUMN", "help": "the column of donors, for paired or repeated samples"},
+    "event": {"metavar": "COLUMN", "help": "survival: the column that is 1 at an event; the phenotype is the time"},
+    "within": {**_MANY, "metavar": "TYPE", "help": "test shares of these cell types; or 'type', of each state's own"},
+    "test_samples": {**_MANY, "metavar": "NAME", "help": "the samples to test, or COLUMN=VALUE (default: all)"},
+    "test_method": {"choices": ("pearson", "spearman"), "help": "spearman uses ranks (default: pearson)"},
+    "n_permutations": {**_COUNT, "help": "default: 1,000 for cells, and up to 10,000 for tables"},
+}
+EVALUATED: Arguments = {
+    "use_rep": {"metavar": "KEY", "required": True, "help": "the state space: an obsm key, or obs columns as A,B"},
+    "donor": {"metavar": "COLUMN", "help": "the obs column of donors, who are kept whole when the cells are split"},
+    **{name: (REFERENCE | FITTING)[name] for name in ("groupby", "layer", "use_raw", "scale", "mask_var", "n_jobs")},
+}
+_NUMBER = {"type": float, "metavar": "X"}
+SIMULATION: Arguments = {
+    "groups": {**_MANY, "metavar": "TYPE", "help": "the cell types to change and score (default: all)"},
+    "methods": {**_MANY, "metavar": "NAME", "help": "density (default), svr, dcq, cibersort, linear_svr, enrichment"},
+    "design": {**_MANY, "metavar": "NAME", "help": "what to plant: cell_type, subtype, gradual (default: last two)"},
+    "relative": {**_SWITCH, "help": "score fold changes against controls (the default), or the map itself"},
+    "n_splits": {**_COUNT, "help": "how often the cells are split anew (default: 4)"},
+    "n_samples": {**_COUNT, "help": "treated samples in each cohort (default: 24)"},
+    "n_controls": {**_COUNT, "help": "controls in each cohort (default: 8)"},
+    "max_cells": {**_COUNT, "help": "read only this many cells (default: 10000)"},
+    "reference_size": {**_COUNT, "help": "thin the reference half to this many cells"},
+    "granularity": {**_COUNT, "help": "groups per type for the regression comparators (default: 4)"},
+    "effect": {**_NUMBER, "help": "the largest fold difference that is planted"},
+    "type_noise": {**_NUMBER, "help": "how much the types' fractions vary between samples"},
+    "cell_noise": {**_NUMBER, "help": "at 1 (the default), each sample is its own bootstrap of the cells"},
+    "state_noise": {**_NUMBER, "help": "the error of the reference cells' positions"},
+    "noise": {**_NUMBER, "help": "the noise of each gene in each sample"},
+    "platform_bias": {**_NUMBER, "help": "the error of each gene that all samples share"},
+    "depth": {**_NUMBER, "help": "reads in each sample"},
+    "rng": {"type": int, "metavar": "SEED", "help": "seeds the splits and the samples (default: 0)"},
 }
 SETTINGS: dict[str, Arguments] = {
     "density": {
@@ -106,7 +147,8 @@ def flag(name: str) -> str:
 
 # What messages say in place of Python's words.
 SPELLINGS = {
-    **{name: flag(name) for group in (REFERENCE, FITTING, READING, REPORTING, *SETTINGS.values()) for name in group},
+    **{name: flag(name) for name in REFERENCE | FITTING | READING | REPORTING | TESTING | SIMULATION},
+    **{name: flag(name) for group in SETTINGS.values() for name in group},
     "bulk.T": "--transpose",
     "cpm.tl.summarize": "cpm summarize",
     "cpm.tl.deconvolve": "cpm deconvolve",

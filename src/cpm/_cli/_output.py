@@ -14,6 +14,7 @@ from cpm._errors import InputValueError
 from cpm._messages import listing
 
 MANIFEST = "cpm.json"
+_FIRST_COMMAND = "deconvolve"  # Wrote the manifests that name no command.
 _FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
 
 
@@ -68,17 +69,20 @@ def write_manifest(folder: Path, **about: Any) -> None:
     (folder / MANIFEST).write_text(json.dumps({**about, "sha256": files}, indent=2, default=str) + "\n", "utf-8")
 
 
-def check_folder(folder: Path) -> None:
-    """Refuse a folder that holds anything but what its manifest lists."""
+def check_folder(folder: Path, command: str = _FIRST_COMMAND) -> None:
+    """Refuse a folder that holds anything but what its manifest lists, or that another command wrote."""
     if not folder.is_dir():
         raise FileExistsError(f"{folder} is a file, but the output is a folder. Choose another name with -o.")
     if folder == Path.cwd() or os.path.ismount(folder):
         raise InputValueError(f"{folder} is in use and cannot be replaced. Name a folder inside it with -o.")
     try:
-        digests = dict(json.loads((folder / MANIFEST).read_text("utf-8"))["sha256"])
+        manifest = json.loads((folder / MANIFEST).read_text("utf-8"))
+        digests, writer = dict(manifest["sha256"]), manifest.get("command", _FIRST_COMMAND)
         expected = _FILE_BROWSER_LITTER | {MANIFEST}
     except (OSError, ValueError, KeyError, TypeError):
-        digests, expected = {}, _FILE_BROWSER_LITTER
+        digests, writer, expected = {}, command, _FILE_BROWSER_LITTER
+    if writer != command:
+        raise not_ours(folder, command)
     foreign = [
         path.name
         for path in sorted(folder.iterdir())
@@ -92,7 +96,7 @@ def check_folder(folder: Path) -> None:
 
 
 def not_ours(path: Path, command: str) -> FileExistsError:
-    """Build the error for a single file that a command must not replace."""
+    """Build the error for output that a command must not replace."""
     return FileExistsError(
         f"{path} exists, and cpm {command} did not write it. Move it, or choose another name with -o."
     )

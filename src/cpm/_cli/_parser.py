@@ -5,7 +5,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from cpm._cli._options import CELLS, FITTING, READING, REFERENCE, REPORTING, SETTINGS, Arguments, flag
+from cpm._cli._options import (
+    CELLS,
+    EVALUATED,
+    FITTING,
+    READING,
+    REFERENCE,
+    REPORTING,
+    SETTINGS,
+    SIMULATION,
+    TESTING,
+    Arguments,
+    flag,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,7 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
         "reference": REFERENCE | CELLS,
         "fit": FITTING,
         "bulk files": READING,
-        "tables and figure": REPORTING,
+        "tests": TESTING,
+        "tables, figures and report": REPORTING,
         **settings,
     }
     usage = "REFERENCE BULK... [--groupby COLUMN] [--use-rep KEY] -o OUT [options]"
@@ -56,8 +69,19 @@ def build_parser() -> argparse.ArgumentParser:
     summarize.add_argument("reference", type=Path, metavar="REFERENCE", help="h5ad, zarr, or a 10x folder or .h5")
     summarize.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.h5ad", help="the file to write")
 
+    usage = "REFERENCE --use-rep KEY [--groupby COLUMN] -o OUT [options]"
+    groups = {"reference": EVALUATED | CELLS, "simulation": SIMULATION, "settings of --methods svr": SETTINGS["svr"]}
+    evaluate = add_command("evaluate", "measure by simulation which states a bulk can resolve", usage, groups)
+    evaluate.add_argument("reference", type=Path, metavar="REFERENCE", help="h5ad, zarr, or a 10x folder or .h5")
+    evaluate.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
+
     demo = add_command("demo", "map example mixtures, and compare with their truth", "[-o FIGURE]", {})
     demo.add_argument(
-        "-o", "--output", type=Path, default=Path("cpm_demo.png"), metavar="FIGURE", help="default: %(default)s"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("cpm_demo.png"),
+        metavar="FIGURE",
+        help="default: %(default)s. The report goes beside it, as .html",
     )
     return parser

@@ -5,37 +5,67 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from cpm import get
-from cpm._inputs.lookup import coordinates
-from cpm._results.result import Result
+from cpm._report._contents import Contents, Tested
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def tables(adata: AnnData, result: Result, key: str, binning: dict[str, Any] | None) -> dict[str, pd.DataFrame]:
-    """Return the tables that this result supports, by file name. Each is indexed by sample."""
+def tables(contents: Contents) -> dict[str, pd.DataFrame]:
+    """Return the tables that this result supports, by file name."""
+    by_sample = {name: table.rename_axis("sample") for name, table in _of_samples(contents).items()}
     found = {}
+    if contents.resolution is not None:
+        found["resolution.csv"] = contents.resolution.rename_axis("cell_type")
+    if contents.unknown_genes is not None:
+        found["unknown_genes.csv"] = contents.unknown_genes.rename_axis("gene")
+    studies = {tested.association.study.phenotype: _of_test(contents, tested) for tested in contents.tests}
+    for name in dict.fromkeys(name for study in studies.values() for name in study):
+        parts = {phenotype: study[name] for phenotype, study in studies.items() if name in study}
+        found[f"test_{name}.csv"] = pd.concat(parts, names=["phenotype"])
+    return by_sample | found
+
+
+def _of_samples(contents: Contents) -> dict[str, pd.DataFrame]:
+    adata, result, key = contents.adata, contents.result, contents.key
+    found = {"intervals.csv": _intervals(contents)}
     if result.has_fractions:
-        found["fractions.csv"] = get.fractions(adata, key=key)
+        found["fractions.csv"] = contents.totals
     if result.type_scores is not None:
         found["type_scores.csv"] = get.type_scores(adata, key=key)
-    if binning is not None:
-        types = result.cells.types
-        if "along" in binning:  # A trajectory may cover only some of the types.
-            types = types[np.isfinite(coordinates(adata, binning["along"])).all(axis=1)]
-        names = result.cells.groups[np.unique(types[types >= 0])]
-        by_type = [_long(get.bins(adata, group=name, key=key, **binning), name) for name in names]
+    if contents.n_binned_dimensions in (1, 2):
+        binning = contents.view.binning
+        by_type = [_long(get.bins(adata, group=name, key=key, **binning), name) for name in contents.binned_types]
         found["bins.csv"] = pd.concat(by_type).rename(columns={"value": result.unit.replace(" ", "_")})
     metadata = result.annotations.rename(columns={name: f"{name}_metadata" for name in ("sample", *result.samples)})
     found["samples.csv"] = result.samples.join(metadata)
     return found
 
 
+def _intervals(contents: Contents) -> pd.DataFrame:
+    totals, (lower, upper) = contents.totals, contents.bounds
+    unit = "fraction" if contents.result.has_fractions else contents.result.unit.replace(" ", "_")
+    columns = {name: table.to_numpy().ravel() for name, table in {unit: totals, "lower": lower, "upper": upper}.items()}
+    types = np.tile(totals.columns, len(totals))
+    return pd.DataFrame({"cell_type": types, **columns}, totals.index.repeat(totals.shape[1]))
+
+
+def _of_test(contents: Contents, tested: Tested) -> dict[str, pd.DataFrame]:
+    found = {name: table.rename_axis("cell_type") for name, table in tested.tables.items()}
+    if "trend" in found:
+        arguments = {**contents.view.binning, "key": contents.key}
+        bins = {
+            name: get.association_bins(contents.adata, tested.association.name, group=[name], **arguments)
+            for name in found["trend"].index
+        }
+        found["bins"] = pd.concat(bins, names=["cell_type", "midpoint"])
+    return found
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write CSV in which a name such as `=1+1` stays text when a spreadsheet opens it."""
-    table = table.rename_axis("sample").reset_index(allow_duplicates=True)
+    table = table.reset_index(allow_duplicates=True)
     for position in range(table.shape[1]):
         # Long tables repeat their labels, so each is formatted once. Code -1, a missing value, takes the last entry.
         codes, distinct = pd.factorize(table.iloc[:, position])

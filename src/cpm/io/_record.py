@@ -1,6 +1,6 @@
 """What reading chose, converted and dropped."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from cpm._messages import assigned, listing, logger, warn
 
@@ -33,6 +33,15 @@ _WARNED = {
 }
 
 
+def described(record: Mapping[str, Iterable[object]]) -> list[str]:
+    """Say again what `Record.report` returned."""
+    return [_sentence(kind, items) for kind, items in record.items() if kind in _LOGGED | _WARNED]
+
+
+def _sentence(kind: str, items: Iterable[object]) -> str:
+    return (_LOGGED | _WARNED)[kind].format(listing(items), measure=assigned("measure", kind))
+
+
 class Record:
     """Collects items by kind over all files, so that a thousand files give one message of each kind."""
 
@@ -47,8 +56,5 @@ class Record:
     def report(self) -> dict[str, list[str]]:
         """Log or warn about each kind, and return them all in a form that `uns` can save."""
         for kind, items in self._items.items():
-            if kind in _WARNED:
-                warn(_WARNED[kind].format(listing(items), measure=assigned("measure", kind)))
-            else:
-                logger.info(_LOGGED[kind].format(listing(items)))
+            (warn if kind in _WARNED else logger.info)(_sentence(kind, items))
         return {kind: list(items) for kind, items in self._items.items()}

@@ -88,7 +88,7 @@ def composition(
     names, bottom = list(table.columns[::-1]), 0.0
     if "unknown" in result.samples:
         unknown = result.samples["unknown"].to_numpy()[order.positions]
-        handles.append(_band(ax, -unknown, np.zeros(n_samples), "0.35"))
+        handles.append(_band(ax, -unknown, np.zeros(n_samples), "0.15"))
         names.append("Unknown (share of RNA)")
         bottom = -1.05 * unknown.max()
         ax.axhline(0, color="black", lw=0.8)

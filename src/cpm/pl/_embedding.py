@@ -8,7 +8,6 @@ from matplotlib.colors import Colormap
 from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
-from cpm._inputs.lookup import encode
 from cpm._results.result import FRACTION, Result
 from cpm._results.storage import read_result
 from cpm._results.within import Within, read_within
@@ -16,7 +15,7 @@ from cpm._types import Floats, Ints, Selection
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import ColorScale, unit_label
 from cpm.pl._plane import PANEL_SIZE, Plane, Surface
-from cpm.pl._samples import annotation, group_means
+from cpm.pl._samples import annotation, few_groups, group_means
 from cpm.pl._text import note, wrapped
 
 _MAX_UNASKED_PANELS = 12
@@ -56,7 +55,8 @@ def embedding(
         or all where `average` names a column.
     average
         False draws a panel for each sample, True their mean, and a column of the bulk's `obs` the mean of each of
-        its groups. None draws each of up to 12 samples (48 if `samples` is given), and the mean of more.
+        its groups. A column of more than 12 different numbers is cut into thirds.
+        None draws each of up to 12 samples (48 if `samples` is given), and the mean of more.
         Fold changes are averaged before their log is taken, so the controls' mean is zero.
     groups
         The cell types to colour. None means all.
@@ -126,7 +126,7 @@ def _panels(result: Result, samples: Selection | None, average: bool | str | Non
     """Return the samples to draw, each one's panel, and the panels' titles."""
     columns = result.select_samples(samples)
     if isinstance(average, str):
-        codes, labels = encode(annotation(result, average).iloc[columns])
+        codes, labels = few_groups(annotation(result, average).iloc[columns])
         if not 1 <= len(labels) <= _MAX_SELECTED_PANELS:
             raise InputValueError(
                 f"average={average!r} has {len(labels):,} values in these samples. "

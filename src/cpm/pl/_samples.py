@@ -14,6 +14,8 @@ from cpm.pl._text import name_ticks, wrapped
 
 MAX_NAMED = 50
 _MAX_NUMERIC_LEVELS = 6
+_MAX_NUMERIC_GROUPS = 12
+_N_RANGES = 3
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,17 @@ class SampleAxis:
             values = self.annotation.iloc[shown].tolist()
             name_ticks(axis, shown + 0.5, [float(f"{v:.3g}") if isinstance(v, float) else v for v in values])
         axis.set_label_text(wrapped(f"Samples by {self.annotation.name}"))
+
+
+def few_groups(values: pd.Series) -> tuple[Ints, list[object]]:
+    """Return each sample's group (-1: none) and the groups' names. A measurement is cut into thirds by rank."""
+    if values.dtype.kind not in "iuf" or values.nunique() <= _MAX_NUMERIC_GROUPS:
+        codes, labels = encode(values)
+        return codes, list(labels)
+    # Ties share the lowest rank, so that many zeros make one group.
+    codes, _ = encode((values.rank(method="min") - 1) * _N_RANGES // values.count())
+    parts = (values[codes == code] for code in range(codes.max() + 1))
+    return codes, [f"{values.name} {part.min():.4g} to {part.max():.4g}" for part in parts]
 
 
 def group_means(values: Floats, groups: Ints, unit: str) -> Floats:

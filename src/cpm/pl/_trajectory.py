@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
 from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
@@ -147,6 +148,8 @@ def _draw_lines(canvas: Canvas, bins: list[Bins], tables: list[Floats], order: S
             codes, names = np.zeros(n_samples, np.intp), [f"Mean of {n_samples:,} samples"]
         colors = np.array(palette(len(names)))[codes]
 
+    # A mean would vanish among many lines of its own colour.
+    halo = [withStroke(linewidth=3.4, foreground="white")] * (len(names) < n_samples)
     for index, (ax, cut, table) in enumerate(zip(canvas.axes, bins, tables, strict=True)):
         occupied = np.isfinite(table[0])
         centres, table = cut.centres[0][occupied], table[:, occupied]
@@ -157,7 +160,7 @@ def _draw_lines(canvas: Canvas, bins: list[Bins], tables: list[Floats], order: S
         handles: list[Line2D] = []
         means = list(group_means(table.T, codes, unit).T) if names else []
         for mean, color in zip(means, palette(len(names)), strict=True):
-            handles += ax.plot(centres, mean, "o-", color=color, lw=1.6, ms=3)
+            handles += ax.plot(centres, mean, "o-", color=color, lw=1.6, ms=3, path_effects=halo)
         if signed:
             ax.axhline(0, color="0.6", lw=0.6, zorder=0)
         ax.set_xlim(*cut.edges[0][[0, -1]])
