@@ -51,8 +51,8 @@ PRIOR_FREEDOM = 2.0
 SAMPLE_SD = 0.5
 # The same for the cohort's log density about the reference's, if they are alike, and if it is, say, one stage of many.
 COHORT_SHAPE_SDS = (0.15, 3.0)
-# The share of RNA that is expected to be unknown, where the genes do not say.
-UNKNOWN_SHARE = 0.02
+# The share of RNA that is expected to be unknown where the genes do not say, and the scale of its log in a cohort.
+UNKNOWN_SHARE, UNKNOWN_SD = 0.02, 1.5
 # Between unlike platforms, counts per cell misjudge a type's RNA by about this much.
 CELL_SIZE_SD = 0.3
 # How far a reference's composition is from the cohort's if its cells were taken as they came, and if they were not.
@@ -68,7 +68,7 @@ CELL_SD = 2.0
 # Between unlike platforms, the sd of the log ratio of two types that overlap completely.
 CONFUSION_SD = 0.6
 # The relative error in how far a shape is from the reference's.
-AMPLITUDE_SD = 0.25
+AMPLITUDE_SD = 0.33
 # The sd of a region's log share of its type that a smooth shape cannot follow, such as a donor's own clusters.
 ROUGHNESS = 0.1
 # The sd of a type's fraction where it is absent, since other cells hold traces of its markers.

@@ -26,13 +26,15 @@ WEAK_FIT_R, WEAK_VARIATION_R = 0.6, 0.22
 _MIN_VARYING_SAMPLES = 4
 # A gene is missing at a twentieth of its fitted level.
 _MISSING = -3
+# A gene is foreign this many sds above its fitted level.
+_FOREIGN_SDS = 4
 
 
 def poor_fit(diagnostics: dict[str, Floats]) -> Mask:
     """Return which samples the reference does not explain."""
     return (
         (diagnostics["fit_r"] < MIN_FIT_R)
-        | (diagnostics["unknown"] > MAX_UNKNOWN)
+        | (diagnostics["unknown_cells"] > MAX_UNKNOWN)
         | (
             diagnostics["missing_genes"]
             > MAX_MISSING_GENES * np.where(diagnostics["variation_r"] > GOOD_VARIATION_R, 2, 1)
@@ -84,23 +86,28 @@ class Diagnosis:
         # Unknown cells scatter log-normally about the common profile, so their total is above that of its medians.
         unknown = weights[:, -1] * np.exp(constants.UNKNOWN_GENE_SD**2 / 2)
         unknown /= weights[:, :-1] @ self.profiles.sizes + unknown
-        observed = bulk if self.control is None else bulk * self.control
-        observed, fitted = padded_logs(observed, weights[:, :-1].astype(np.float32) @ self.profiles.values)
+        linear = bulk if self.control is None else bulk * self.control
+        observed, fitted = padded_logs(linear, weights[:, :-1].astype(np.float32) @ self.profiles.values)
         residuals, trend = self._residuals(observed, fitted)
         sd = 1.4826 * np.median(np.abs(residuals[:, self.common]), axis=1)
-        foreign = (residuals > np.maximum(4 * sd, 1.25)[:, None]).sum(axis=1) / max(bulk.shape[1], _MIN_GENES_COUNTED)
+        limit = np.maximum(_FOREIGN_SDS * sd, 1.25)[:, None]
+        foreign = (residuals > limit).sum(axis=1) / max(bulk.shape[1], _MIN_GENES_COUNTED)
+        # Red cells and glands spend most of their RNA on a few genes, and so hardly dilute the others.
+        beyond = row_dots(linear, -np.expm1(np.minimum(limit - residuals, 0))) / linear.sum(axis=1)
         missing = self._missing(observed, fitted)
+        total = unknown + (1 - unknown) * beyond
         if self.control is not None:
             control, _ = padded_logs(self.control[None], self.control[None])
             observed, fitted = observed - control, fitted - control
         return {
-            "unknown": unknown,
+            "unknown": total,
+            "unknown_cells": unknown,
             "fit_r": _correlations(observed, fitted),
             "residual_sd": sd,
             "platform_trend": trend,
             "missing_genes": missing,
             "foreign_genes": foreign,
-        }, unknown.astype(np.float32) @ residuals
+        }, total.astype(np.float32) @ residuals
 
     def _missing(self, observed: Floats, fitted: Floats) -> Floats:
         """Return the weighted share of the panel's well-expressed genes that a sample all but lacks."""

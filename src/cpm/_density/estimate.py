@@ -129,6 +129,7 @@ def _unknown_bounds(mixture: Mixture, cohort: Cohort, fitted: Fitted) -> Floats:
     shared = np.einsum("st,tu,su->s", contrast, cohort.shared_covariance[: last + 1, : last + 1], contrast)
     sd = np.minimum(np.sqrt(fitted.sds[:, last] ** 2 + np.maximum(shared, 0)), constants.MAX_LOG_SD)
     z = normal_quantiles(0.9)[:, 0]
-    reach = expit(logit(unknown) + z * sd) - unknown
+    cells = fitted.diagnostics["unknown_cells"]
+    reach = expit(logit(cells) + z * sd) - cells
     # The share rests on common genes being as abundant in unknown cells as in known ones.
     return np.clip(unknown + np.sign(z) * np.hypot(reach, z * constants.CELL_SIZE_SD * (1 - unknown) / 4), 0, 1)

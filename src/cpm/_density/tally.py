@@ -93,7 +93,8 @@ class Tally:
             aligned = align_batches(
                 space, sums, self._by_gene(self.batch_sums), len(self.copy_of), anchors, batches, sizes
             )
-            sums, sizes, dispersions = aligned.sums, aligned.sizes, dispersions * aligned.inflation
+            sums, sizes = aligned.sums, aligned.sizes
+            dispersions *= aligned.inflation
             variance = np.maximum(variance, aligned.variance)
         totals, logs, log_squares = (
             np.bincount(anchors, values, len(n_cells)).astype(float)

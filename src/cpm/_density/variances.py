@@ -48,6 +48,7 @@ class Groups:
     def of_centre(cls, panel: Panel) -> "Groups":
         """Group the differences of the centre from what is expected."""
         groups, shapes, mixture = cls.of_samples(panel), panel.blocks[1], panel.mixture
+        groups.start[mixture.n_types - 1] = constants.UNKNOWN_SD**2
         # The bias hides fine detail in the centre, so a wide prior there would only admit noise.
         totals = np.bincount(mixture.type_of_shape, mixture.spectrum**2)
         groups.relative[shapes] = mixture.spectrum / totals[mixture.type_of_shape]
