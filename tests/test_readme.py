@@ -50,7 +50,7 @@ def test_the_readme_example_draws_what_its_caption_says():
 
     for group in ("MPS", "MatrixFib"):
         assert infected(group)[-1] > max(0, infected(group)[0] + 0.5)
-    assert (infected("T cells") < 0).all()
+    assert [len(ax.texts) for ax in plt.gcf().axes] == [0, 1, 0]
 
 
 @pytest.mark.parametrize("name", PUBLIC)

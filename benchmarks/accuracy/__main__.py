@@ -1,6 +1,7 @@
 """Score the installed cpm against known truth, and print Markdown tables."""
 
 import argparse
+import logging
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -37,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     peers = pd.concat(map(pd.read_csv, options.peers), ignore_index=True) if options.peers else None
 
     warnings.filterwarnings("ignore", "Poor fit")  # It has its own column.
+    logging.getLogger("cpm").disabled = True
     for title, sources, score, order in (
         ("Studies", studies, score_study, _STUDY_SCORES),
         ("Mixtures", cells, partial(score_cells, seeds=options.seeds, method=options.method), _MIXTURE_SCORES),

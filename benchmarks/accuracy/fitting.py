@@ -1,6 +1,5 @@
 """Fit a map without showing cpm the truth."""
 
-import inspect
 import time
 from typing import Any
 
@@ -13,7 +12,7 @@ import cpm
 def fit_blind(cells: AnnData, bulk: pd.DataFrame, *, use_donors: bool, **options: Any) -> tuple[AnnData, float]:
     """Return the cells with their map, and the CPU seconds of the fit."""
     columns = ["cell_type"]
-    if use_donors and "donor" in cells.obs and "donor" in inspect.signature(cpm.tl.deconvolve).parameters:
+    if use_donors and "donor" in cells.obs:
         columns.append("donor")
         options["donor"] = "donor"
     blind = AnnData(cells.X, obs=cells.obs[columns].copy(), var=cells.var, obsm={"X_state": cells.obsm["X_state"]})

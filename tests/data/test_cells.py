@@ -130,11 +130,12 @@ def test_another_tissue_fits_poorly(method):
     assert table["poor_fit"].tolist() == [False] * 5 + [True]
 
 
-def test_a_foreign_type_with_its_own_markers_fits_poorly():
+def test_a_foreign_type_with_its_own_markers_is_unknown():
     samples = bulk()
     samples.X[4, np.argsort(samples.X.sum(axis=0))[:20]] += samples.X[4].sum() / 60
-    with pytest.warns(UserWarning, match="Poor fit in 1 of 6 samples: 's4'"):
-        fit("density", samples=samples)
+    adata = fit("density", samples=samples)
+    np.testing.assert_allclose(adata.uns["cpm"]["samples"]["unknown"], [0, 0, 0, 0, 0.25, 0], atol=0.06)
+    np.testing.assert_allclose(cpm.get.fractions(adata), FRACTIONS, atol=0.03)
 
 
 IS_CONTROL = np.arange(6) < 2

@@ -2,18 +2,18 @@
 
 import numpy as np
 import pytest
-from cpm._density.cohort import learn_cohort
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 from sklearn.gaussian_process.kernels import Matern
 
-from cpm._density import Space, Tally
+from cpm._density import Labels, Space, Tally, constants, fit
 from cpm._density.genes import Panel
+from cpm._density.jacobian import Jacobian
 from cpm._density.mixture import Basis, Mixture
+from cpm._density.objective import Objective, Point, Prediction
 from cpm._density.observations import Observations
 from cpm._density.profiles import denoise
-from cpm._density.samples import fit_samples
 from cpm._density.space import matern, squared_distances
 from cpm._inputs.genes import merging
 from tissue import Tissue
@@ -23,9 +23,9 @@ TISSUE = Tissue()
 
 def summarise(counts, types, positions, genes):
     space = Space.place(types, positions)
-    anchors, tally = space.assign(types, positions), Tally(space, genes)
-    sizes = tally.add(sparse.csr_array(counts, dtype=np.float32), anchors)
-    return tally.finish(space, anchors, sizes).merge_genes(merging(tally.genes, genes.max() + 1)), anchors
+    labels, tally = Labels.of(space, types, positions, None, None), Tally(space, genes, 1, 0)
+    sizes = tally.add(sparse.csr_array(counts, dtype=np.float32), labels)
+    return tally.finish(space, labels, sizes).merge_genes(merging(tally.genes, genes.max() + 1)), labels.anchors
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +36,24 @@ def reference():
 
 
 @pytest.fixture(scope="module")
-def mixture(reference):
-    statistics = reference[2]
-    bases = [Basis.of(statistics.space.anchors[part], statistics.n_cells[part]) for part in statistics.space.slices]
-    return Mixture.of(statistics.space, statistics.n_cells, denoise(statistics), bases)
+def panel(reference):
+    statistics, space = reference[2], reference[2].space
+    bases = [Basis.of(space.anchors[part], statistics.n_cells[part], 3) for part in space.slices]
+    return Panel.choose(Mixture.of(space, statistics.n_cells, bases), denoise(statistics), TISSUE.var.index, None)
+
+
+@pytest.fixture(scope="module")
+def objective(panel):
+    """The objective at the end of a fit of two batches."""
+    bulk = np.vstack([TISSUE.cohort(4, seed).X for seed in (1, 2)])
+    observations, expected = Observations.of(bulk, np.repeat([0, 1], 4), panel), np.zeros(panel.n_parameters)
+    expected[3], expected[-2:] = -3, 0.5
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, "TOLERANCE", 1e-3)
+        cohort = fit.learn_cohort(panel, observations, expected)
+    assert cohort.converged
+    prediction = Prediction.at(cohort.point, panel, observations.batches)
+    return Objective(panel, observations, expected, np.ones(8), cohort.variances, cohort.point, prediction)
 
 
 def test_the_kernel_is_scikit_learns():
@@ -82,34 +96,47 @@ def test_denoised_profiles_are_much_closer_to_the_truth(reference):
     members = np.eye(anchors.max() + 1)[anchors].T / statistics.n_cells[:, None]
     truth = members @ TISSUE.rates(types, cells.obs["state"].to_numpy())
     raw_error = np.mean((statistics.sums / statistics.n_cells[:, None] - truth) ** 2 / truth)
-    assert np.mean((denoise(statistics).values - truth) ** 2 / truth) < raw_error / 3
+    profiles = denoise(statistics)
+    values = profiles.values * np.repeat(profiles.type_sizes, np.diff(statistics.space.starts))[:, None]
+    assert np.mean((values - truth) ** 2 / truth) < raw_error / 3
 
 
-def test_derivatives_match_finite_differences(mixture):
-    rng, n = np.random.default_rng(0), len(mixture.type_of_parameter)
-    parameters = rng.normal(0, 0.5, n)
-    numeric = optimize.approx_fprime(parameters, lambda point: mixture.weights(point[None])[0], 1e-7)
-    weights, step, gradient = mixture.weights(parameters[None]), rng.normal(size=n), rng.normal(size=len(numeric))
-    np.testing.assert_allclose(mixture.push(weights, step[None])[0], numeric @ step, atol=1e-6)
-    np.testing.assert_allclose(mixture.pull(weights, gradient[None])[0], gradient @ numeric, atol=1e-6)
-    np.testing.assert_allclose(mixture.jacobian(weights)[0], numeric.T @ mixture.profiles, atol=1e-6)
+def fitted_logs(objective, point):
+    """The model of docs/density.md, in double precision."""
+    panel, parameters = objective.panel, point.parameters
+    profiles = np.exp(panel.contrasts.strong + np.tensordot(parameters[0, -2:], panel.contrasts.weak, 1))
+    gain = np.exp(point.bias[objective.batches] + parameters[:, panel.blocks[2]] @ panel.factors)
+    return np.log(gain * (panel.mixture.weights(parameters) @ profiles) + objective.pseudocounts)
 
 
-def test_the_solver_reaches_the_optimum_that_scipy_finds(mixture):
-    panel = Panel.choose(mixture)
-    observations = Observations.of(TISSUE.cohort(6).X, panel, log_ratio=False)
-    cohort, _, _, noise = learn_cohort(panel, observations, log_ratio=False)
-    start = np.tile(cohort.prior.centre, (6, 1))
-    ours = fit_samples(cohort, observations, start, noise, tolerance=1e-3, max_steps=200).parameters[0]
-    (logs, *_), (pad, *_) = observations.logs(cohort.bias)
+def test_derivatives_match_finite_differences(objective):
+    rng, point, jacobian = np.random.default_rng(0), objective.point, Jacobian(objective)
+    steps = 1e-6 * np.eye(point.parameters.shape[1])
+    moved = [fitted_logs(objective, Point(point.parameters + step, point.centre, point.bias)) for step in steps]
+    numeric = (np.stack(moved, axis=1) - fitted_logs(objective, point)[:, None]) / 1e-6
+    step, errors = rng.normal(size=point.parameters.shape), rng.normal(size=objective.residuals.shape)
+    step[:, -2:] = step[0, -2:]
+    np.testing.assert_allclose(jacobian.times(step), np.einsum("spg,sp->sg", numeric, step), atol=1e-3)
+    np.testing.assert_allclose(jacobian.transposed_times(errors), np.einsum("spg,sg->sp", numeric, errors), atol=1e-2)
+    information = np.einsum("spg,sg,sqg->spq", numeric, objective.precision, numeric)
+    np.testing.assert_allclose(jacobian.information(), information, rtol=1e-2, atol=0.05)
 
-    def cost(point):
-        """The last entry is the depth, which shifts the types' prior for free."""
-        residuals = logs - np.log(mixture.weights(point[None, :-1])[0] @ mixture.profiles.astype(float) + pad)
-        data = stats.t.logpdf(residuals / np.sqrt(0.7 * noise[0] * cohort.gene_variance), 4) / cohort.discount
-        deviation, sd = point[:-1] - cohort.prior.centre, np.sqrt(cohort.prior.variance)
-        types = stats.t.logpdf((deviation[:3] - point[-1]) / sd[:3], 2)
-        return -data.sum() - types.sum() - stats.norm.logpdf(deviation[3:] / sd[3:]).sum()
 
-    best = optimize.minimize(cost, np.append(start[0], 0))
-    assert optimize.minimize_scalar(lambda depth: cost(np.append(ours, depth))).fun < best.fun + 0.02
+def test_scipy_finds_no_better_point_than_the_solver(objective):
+    point, variances, weights = objective.point, objective.variances, objective.panel.weights
+    n, freedom = point.parameters.shape[1] - 2, constants.ERROR_FREEDOM
+
+    def cost(move):
+        """Move the first sample, all samples with their centre, and the bias along the first type's markers."""
+        own, shared = np.pad(move[:n], (0, 2)), np.pad(move[n:-1], (0, 2))
+        parameters = point.parameters + shared + np.outer(np.arange(8) == 0, own)
+        centre, bias = point.centre + shared, point.bias + move[-1] * objective.panel.contrasts.strong[0] / 10
+        residuals = np.log(objective.observed) - fitted_logs(objective, Point(parameters, centre, bias))
+        genes = stats.t.logpdf(residuals, freedom, scale=np.sqrt(objective.noise_variance, dtype=float)).sum(axis=0)
+        genes += stats.t.logpdf(bias, freedom, scale=np.sqrt(objective.bias_variance, dtype=float)).sum(axis=0)
+        samples = stats.norm.logpdf(parameters, centre[objective.batches], np.sqrt(variances.local))
+        centres = stats.norm.logpdf(centre, objective.expected, np.sqrt(variances.centre))
+        return -(genes @ weights + samples.sum() + centres[0].sum() + centres[1, objective.panel.blocks[2]].sum())
+
+    start = np.zeros(2 * n + 1)
+    assert cost(start) < optimize.minimize(cost, start, options={"maxiter": 15}).fun + 0.05

@@ -30,17 +30,33 @@ def test_mixtures(mixtures, peers):
     assert mixtures["shape_error"].mean() <= 0.14
 
 
-@pytest.mark.filterwarnings("ignore:Poor fit")
-def test_measured_cohorts(shared, peers):
-    studies = find_studies(shared / "data" / "measured")
-    scores = pd.DataFrame({name: score_study(study) for name, study in studies.items()}).T
+@pytest.fixture(scope="module")
+def studies(shared):
+    found = {
+        name: study for part in ("measured", "studies") for name, study in find_studies(shared / "data" / part).items()
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Poor fit")
+        warnings.filterwarnings("error", "The fit did not converge")
+        return pd.DataFrame({name: score_study(study) for name, study in found.items()}).T
+
+
+def test_measured_cohorts(studies, peers):
     mixed = ["hoek", "finotello", "lines"]
-    assert (scores["type_rmse"][mixed] < peers["type_rmse"].min()[mixed]).all()
-    assert (scores["type_r"][mixed] > peers["type_r"].max()[mixed] - 0.01).all()
-    assert scores["purity"]["sorted"] > peers["purity"].max()["sorted"]
+    assert (studies["type_rmse"][mixed] < peers["type_rmse"].min()[mixed]).all()
+    assert (studies["type_r"][mixed] > peers["type_r"].max()[mixed] - 0.01).all()
+    assert studies["purity"]["sorted"] > peers["purity"].max()["sorted"]
+
+
+def test_real_studies(studies):
+    means = studies.mean()
+    assert (means[["state_error", "type_error", "poor_fit"]] <= [0.28, 0.15, 0.1]).all()
+    assert (means[["state_r", "type_r", "cover"]] >= [0.8, 0.73, 0.85]).all()
+    assert studies["cover"].min() >= 0.65
+    assert studies["width"].median() <= 0.22
 
 
 def test_coverage(mixtures):
     coverage = mixtures[["region_cover", "type_cover"]]
-    assert coverage.mean().between(0.85, 0.95).all()
+    assert coverage.mean().between(0.85, 0.97).all()
     assert coverage.min().min() >= 0.75

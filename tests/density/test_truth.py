@@ -60,9 +60,12 @@ def test_a_technical_shift_in_a_class_of_genes_is_not_a_change_of_state():
     level = np.log(np.asarray(CELLS.X.mean(axis=0)).ravel())
     # Each library stretches the range of levels by its own amount, on top of the platform's.
     stretch = np.random.default_rng(0).normal(-0.3, 0.1, (12, 1))
-    bulk.X = (bulk.X * np.exp(stretch * (level - level.mean()))).astype(np.float32)
-    adata = fitted(CELLS, bulk)
-    np.testing.assert_allclose(upper_half(adata) / cpm.get.fractions(adata), 0.5, atol=0.1)
+    stretched = bulk.to_df() * np.exp(stretch * (level - level.mean()))
+    before, after = (
+        upper_half(fit) / cpm.get.fractions(fit) for fit in (fitted(CELLS, bulk), fitted(CELLS, stretched))
+    )
+    np.testing.assert_allclose(after, before, atol=0.03)
+    assert np.abs(after - 0.5).to_numpy().mean() < 0.06
 
 
 def test_relative_mode_is_the_log2_ratio_to_the_controls_mean():

@@ -84,3 +84,29 @@ def test_left_out_cells_and_empty_bins_are_nan():
 def test_bad_arguments(arguments, words):
     with pytest.raises(ValueError, match=words):
         cpm.get.interval(fitted(CELLS, BULK), **arguments)
+
+
+def test_a_lone_control_is_exactly_itself():
+    adata = fitted(CELLS, BULK, control=["s0"])
+    for bounds in (
+        cpm.get.interval(adata, "cells", samples=["s0"]),
+        cpm.get.interval(adata, group="t0", samples=["s0"]),
+    ):
+        np.testing.assert_allclose(bounds, 0, atol=1e-5)
+
+
+def test_measured_sizes_narrow_the_intervals():
+    bulk, level = BULK.to_df(), np.asarray(CELLS.X.mean(axis=0)).ravel()
+    sizes = pd.Series(np.asarray(CELLS.X.sum(axis=1)).ravel()).groupby(CELLS.obs["type"].to_numpy()).mean()
+    like, unlike, measured = (
+        np.subtract(*cpm.get.interval(fitted(CELLS, samples, **options))[::-1]).mean(axis=None)
+        for samples, options in ((bulk, {}), (bulk * level**-0.4, {}), (bulk * level**-0.4, {"cell_sizes": sizes}))
+    )
+    assert max(like, measured) < 0.75 * unlike
+
+
+def test_a_type_of_three_cells_has_wide_intervals():
+    few = CELLS[np.r_[:3, 200:600]]
+    lower, upper = (table["t0"] for table in cpm.get.interval(fitted(few, BULK)))
+    assert ((lower <= BULK.obsm["fractions"][:, 0]) & (BULK.obsm["fractions"][:, 0] <= upper)).all()
+    assert (upper - lower).mean() > 2 * np.subtract(*cpm.get.interval(fitted(CELLS, BULK))[::-1])["t0"].mean()

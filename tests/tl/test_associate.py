@@ -37,6 +37,10 @@ def influenza(request, shared):
 @pytest.mark.parametrize("cell_type", ["MPS", "T cells", "MatrixFib"])
 def test_the_link_to_weight_loss_rises_along_activation(influenza, cell_type):
     adata = cpm.tl.associate(*influenza, "weight_loss", samples={"treatment": "flu"}, copy=True)
+    if adata.uns["cpm"]["method"] == "density" and cell_type == "T cells":
+        # They are 4% of the cells, and share the programme with every other type.
+        assert cpm.get.resolution(adata)["flat"][cell_type]
+        return
     cells = adata.obs[adata.obs["cell_type"] == cell_type]
     assert cells["activation"].corr(cells["cpm_weight_loss_r"]) > 0.4
 

@@ -31,7 +31,7 @@ PSEUDOCOUNT = 0.3
 # This quantile of a sample's positive values is its detection limit: a read or two, or a microarray's background.
 DETECTION_QUANTILE = 0.05
 # Degrees of freedom of a gene's noise and of its platform bias: a few genes are far off, and must not steer the fit.
-ERROR_FREEDOM = 16.0
+ERROR_FREEDOM = 8.0
 # A gene's variance is moderated towards the trend of all genes, which is worth this many samples.
 TREND_SAMPLES = 40.0
 # How well technical replicates agree. No gene repeats better, and samples that agree this well share one vote.
@@ -64,11 +64,13 @@ UNLIKE_TREND, LIKE_SHARE = 0.1, 0.4
 # The intervals. A model stores these, so a change leaves stored intervals alone.
 
 # How much single cells of one state differ, in effect. A type of n cells has this over root n in its log abundance.
-CELL_SD = 2.0
+CELL_SD = 1.5
 # Between unlike platforms, the sd of the log ratio of two types that overlap completely.
 CONFUSION_SD = 0.6
 # The relative error in how far a shape is from the reference's.
 AMPLITUDE_SD = 0.33
+# The same for a cohort's mean unknown share.
+UNKNOWN_LEVEL_SD = 0.5
 # The sd of a region's log share of its type that a smooth shape cannot follow, such as a donor's own clusters.
 ROUGHNESS = 0.1
 # The sd of a type's fraction where it is absent, since other cells hold traces of its markers.

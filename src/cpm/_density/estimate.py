@@ -131,5 +131,6 @@ def _unknown_bounds(mixture: Mixture, cohort: Cohort, fitted: Fitted) -> Floats:
     z = normal_quantiles(0.9)[:, 0]
     cells = fitted.diagnostics["unknown_cells"]
     reach = expit(logit(cells) + z * sd) - cells
-    # The share rests on common genes being as abundant in unknown cells as in known ones.
-    return np.clip(unknown + np.sign(z) * np.hypot(reach, z * constants.CELL_SIZE_SD * (1 - unknown) / 4), 0, 1)
+    # The cohort's level rests on common genes being as abundant in unknown cells as in known ones.
+    level_sd = np.hypot(constants.CELL_SIZE_SD * (1 - unknown) / 4, constants.UNKNOWN_LEVEL_SD * cells.mean())
+    return np.clip(unknown + np.sign(z) * np.hypot(reach, z * level_sd), 0, 1)

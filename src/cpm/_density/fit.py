@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cpm._density import constants
+from cpm._density.curvature import Curvature, determined
 from cpm._density.genes import Panel
 from cpm._density.newton import cohort_step, descend, sample_step
 from cpm._density.objective import Objective, Point, Prediction, Variances
@@ -15,9 +16,10 @@ from cpm._types import Floats, Ints, Mask
 # A fit has converged when a sample's next step, in posterior sds, has a squared length below this.
 TOLERANCE = 0.1
 MAX_STEPS = 100
-# After this many steps the variances move ever less far, since a few would swing to and fro.
 _FULL_STEPS = 12
+# When the curvature of a cohort is measured, and how often that of a sample.
 _MEASURED_STEPS = {1, 2, 3, *(n * n // 2 for n in range(3, 15))}
+_MEASURING_PERIOD = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Cohort:
     expected: Floats
     shared_covariance: Floats
     batch_covariance: Floats
+    curvature: Curvature | None
     n_steps: int
     converged: bool
 
@@ -60,10 +63,12 @@ def learn_cohort(panel: Panel, observations: Observations, expected: Floats) -> 
         point, prediction = descend(objective, step)
         # The first step's residuals are those of the guess, and would pass for noise.
         if n_steps > 1:
-            variances = variances.towards(update_cohort(objective, step, point, copies), _FULL_STEPS / n_steps)
+            variances = variances.towards(update_cohort(objective, step, point, copies), _pace(n_steps))
         if converged := bool(n_steps > 3 and step.decrement < TOLERANCE):
             break
-    return Cohort(point, variances, expected, step.shared_covariance, step.batch_covariance, n_steps, converged)
+    return Cohort(
+        point, variances, expected, step.shared_covariance, step.batch_covariance, curvature, n_steps, converged
+    )
 
 
 def _first_guess(panel: Panel, observations: Observations, expected: Floats, votes: Floats) -> tuple[Point, Variances]:
@@ -87,9 +92,12 @@ def no_cohort(panel: Panel, expected: Floats) -> Cohort:
     """Return what a sample on its own can assume. Its noise then holds the platform's bias."""
     nothing = np.zeros((1, len(panel.genes)), np.float32)
     variances = first_variances(panel, nothing, nothing, np.zeros((1, len(panel.mixture.shares))))
-    n = len(expected)
+    # A first guess that is too noisy does no harm, while one that is too exact would throw the first step.
+    variances, n = replace(variances, samples=1 / variances.genes[:1]), len(expected)
+    # The sample differs from its unseen cohort, and that from the reference.
+    variances = replace(variances, spread=2 * variances.spread, local=2 * variances.local)
     point = Point(expected[None], expected[None], nothing)
-    return Cohort(point, variances, expected, np.zeros((n, n)), np.zeros((1, n - 2, n - 2)), 0, True)
+    return Cohort(point, variances, expected, np.zeros((n, n)), np.zeros((1, n - 2, n - 2)), None, 0, True)
 
 
 def fit_samples(panel: Panel, observations: Observations, cohort: Cohort, starts: Ints) -> SampleFits:
@@ -103,18 +111,28 @@ def fit_samples(panel: Panel, observations: Observations, cohort: Cohort, starts
         np.zeros(n_samples, bool),
     )
     prediction = Prediction.at(point, panel, observations.batches)
+    # The first steps borrow the curvature of the cohort's sample.
+    borrowed = cohort.curvature
+    covariance, known = (None, None) if borrowed is None else (borrowed.of_samples[starts], borrowed.determined[starts])
     for n_steps in range(1, MAX_STEPS + 1):
         objective = Objective(panel, observations, cohort.expected, np.ones(len(rows)), variances, point, prediction)
-        step = sample_step(objective)
+        step = sample_step(objective, covariance if n_steps % _MEASURING_PERIOD else None)
+        if known is None or step.covariance is not covariance:
+            known, fits.covariance[rows] = determined(step.covariance, variances.local), step.covariance
         point, prediction = descend(objective, step)
         before = variances.samples
-        variances = variances.towards(update_samples(objective, step, point), _FULL_STEPS / n_steps)
+        variances = variances.towards(update_samples(objective, point, known), _pace(n_steps))
         converged = (step.decrement < TOLERANCE) & (np.abs(np.log(variances.samples / before)) < 0.1)
-        fits.parameters[rows], fits.converged[rows] = point.parameters, converged
-        fits.noise[rows], fits.covariance[rows] = variances.samples, step.covariance
+        converged &= n_steps >= _MEASURING_PERIOD
+        fits.parameters[rows], fits.noise[rows], fits.converged[rows] = point.parameters, variances.samples, converged
         if converged.all():
             break
         going = ~converged
-        rows, observations = rows[going], observations[going]
+        rows, observations, covariance, known = rows[going], observations[going], step.covariance[going], known[going]
         point, prediction, variances = point.of(going), prediction.of(going), variances.of(going)
     return fits
+
+
+def _pace(n_steps: int) -> float:
+    """Return how far the variances follow their update. It falls in late steps, since a few would swing to and fro."""
+    return (_FULL_STEPS / n_steps) ** 1.5

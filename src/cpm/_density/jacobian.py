@@ -5,16 +5,18 @@ import numpy as np
 from cpm._density.objective import Objective
 from cpm._types import Floats
 
-_CACHED_VALUES = 2**19
+_CACHED_VALUES = 2**21
 
 
 class Jacobian:
     """The derivatives at one point. Products with them never form the matrices."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, *, with_transfers: bool = True) -> None:
         self.objective, self.panel, self.at = objective, objective.panel, objective.prediction
         _, _, self.factors, self.transfer = self.panel.blocks
-        self.by_transfer = self.at.weights.astype(np.float32) @ (self.panel.contrasts.weak * self.at.profiles)
+        self.by_transfer = np.zeros((2, *objective.residuals.shape), np.float32)
+        if with_transfers:
+            self.by_transfer = self.at.weights.astype(np.float32) @ (self.panel.contrasts.weak * self.at.profiles)
 
     def times(self, step: Floats) -> Floats:
         """Return samples x genes changes."""

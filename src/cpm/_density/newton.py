@@ -38,16 +38,19 @@ class CohortStep:
     bias_variance: Floats
 
 
-def sample_step(objective: Objective) -> SampleStep:
-    """Step each sample, with what the cohort shares held fixed."""
-    jacobian, point, local = Jacobian(objective), objective.point, objective.variances.local
+def sample_step(objective: Objective, covariance: Floats | None = None) -> SampleStep:
+    """Step each sample, with what the cohort shares held fixed. The `covariance` of a nearby point saves measuring it."""
+    jacobian, point, local = Jacobian(objective, with_transfers=False), objective.point, objective.variances.local
     gradient = jacobian.transposed_times(objective.precision * objective.residuals)
     gradient -= (point.parameters - point.centre[objective.batches]) / local
     own, change = slice(jacobian.transfer.start), np.zeros_like(gradient)
-    covariance = inverse(jacobian.information()[:, own, own], (1 / local + _damping(objective, gradient))[:, own])
+    if covariance is None:
+        covariance = inverse(jacobian.information()[:, own, own], (1 / local + _damping(objective, gradient))[:, own])
     change[:, own] = (covariance @ gradient[:, own, None])[..., 0]
-    step = Point(change, np.zeros_like(point.centre), np.zeros_like(point.bias))
-    return SampleStep(step, row_dots(change, gradient), covariance)
+    decrement = row_dots(change, gradient)
+    # Another point's damping may be too weak for this one.
+    change /= np.maximum(_DAMPING * np.abs(change).max(axis=1, keepdims=True), 1)
+    return SampleStep(Point(change, np.zeros_like(point.centre), np.zeros_like(point.bias)), decrement, covariance)
 
 
 def cohort_step(objective: Objective, curvature: Curvature | None) -> CohortStep:

@@ -10,10 +10,9 @@ import numpy as np
 from scipy.special import softmax
 
 from cpm._density import constants
-from cpm._density.curvature import determined
 from cpm._density.genes import Panel
 from cpm._density.linalg import diagonals
-from cpm._density.newton import CohortStep, SampleStep
+from cpm._density.newton import CohortStep
 from cpm._density.objective import Objective, Point, Variances
 from cpm._types import Floats
 
@@ -102,12 +101,11 @@ def _noise_squares(objective: Objective, fitted_variance: Floats | float = 0.0) 
     return own * (own * squares + reference)
 
 
-def update_samples(objective: Objective, step: SampleStep, point: Point) -> Variances:
-    """Update what is each sample's own: its noise, and its place in the priors' tails."""
+def update_samples(objective: Objective, point: Point, known: Floats) -> Variances:
+    """Update what is each sample's own: its noise, and its place in the priors' tails, given what is `known` of it."""
     variances = objective.variances
     noise = (_noise_squares(objective) / variances.genes).mean(axis=1)
     deviations = point.parameters - point.centre[objective.batches]
-    known = determined(step.covariance, variances.local)
     local = Groups.of_samples(objective.panel).local(variances.spread, deviations, known)
     return replace(variances, samples=np.maximum(noise, 1 / _MAX_TRUST), local=local)
 
