@@ -14,7 +14,7 @@ class Jacobian:
     def __init__(self, objective: Objective, *, with_transfers: bool = True) -> None:
         self.objective, self.panel, self.at = objective, objective.panel, objective.prediction
         _, _, self.factors, self.transfer = self.panel.blocks
-        self.by_transfer = np.zeros((2, *objective.residuals.shape), np.float32)
+        self.by_transfer: Floats = np.zeros((2, *objective.residuals.shape), np.float32)
         if with_transfers:
             self.by_transfer = self.at.weights.astype(np.float32) @ (self.panel.contrasts.weak * self.at.profiles)
 

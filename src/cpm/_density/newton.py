@@ -39,7 +39,7 @@ class CohortStep:
 
 
 def sample_step(objective: Objective, covariance: Floats | None = None) -> SampleStep:
-    """Step each sample, with what the cohort shares held fixed. The `covariance` of a nearby point saves measuring it."""
+    """Step each sample, with what the cohort shares held fixed. A nearby point's `covariance` saves measuring it."""
     jacobian, point, local = Jacobian(objective, with_transfers=False), objective.point, objective.variances.local
     gradient = jacobian.transposed_times(objective.precision * objective.residuals)
     gradient -= (point.parameters - point.centre[objective.batches]) / local
