@@ -74,6 +74,14 @@ def test_other_designs(run, options, contrasts):
     assert set(pd.read_csv("out/test_totals.csv")["contrast"]) == contrasts
 
 
+def test_a_trajectory_outside_the_tested_types_has_no_trend(run, study, folder):
+    cells = study[0].copy()
+    cells.obs["activation"] = cells.obs["state"].where(cells.obs["type"] == "t0")
+    cells.write_h5ad("cells.h5ad")
+    assert run(f"{LINE} --along activation --test status --within t1 --n-permutations 50")[::2] == (0, [])
+    assert {path.name for path in (folder / "out").glob("test_*")} == {"test_totals.csv", "test_shapes.csv"}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -133,6 +133,8 @@ class Contents:
         tables = {"totals": get.association_totals(self.adata, name, key=self.key)}
         if self.n_dimensions:
             tables["shapes"] = get.association_shapes(self.adata, name, key=self.key)
-        if self.n_binned_dimensions == 1 and not association.study.is_omnibus:
+        cells = association.result.cells  # Those of a compartment, which the trajectory may not reach.
+        is_reached = cells.groups[np.unique(cells.types[cells.used])].isin(self.binned_types).any()
+        if self.n_binned_dimensions == 1 and is_reached and not association.study.is_omnibus:
             tables["trend"] = get.association_trend(self.adata, name, self.view.binning.get("along"), key=self.key)
         return Tested(association, tables)
