@@ -101,7 +101,7 @@ _NUMBER = {"type": float, "metavar": "X"}
 SIMULATION: Arguments = {
     "groups": {**_MANY, "metavar": "TYPE", "help": "the cell types to change and score (default: all)"},
     "methods": {**_MANY, "metavar": "NAME", "help": "density (default), svr, dcq, cibersort, linear_svr, enrichment"},
-    "design": {**_MANY, "metavar": "NAME", "help": "what to plant: cell_type, subtype, gradual (default: last two)"},
+    "design": {**_MANY, "metavar": "NAME", "help": "subtype, gradual and strong (the default), or cell_type"},
     "relative": {**_SWITCH, "help": "score fold changes against controls (the default), or the map itself"},
     "n_splits": {**_COUNT, "help": "how often the cells are split anew (default: 4)"},
     "n_samples": {**_COUNT, "help": "treated samples in each cohort (default: 24)"},
@@ -109,7 +109,7 @@ SIMULATION: Arguments = {
     "max_cells": {**_COUNT, "help": "read only this many cells (default: 10000)"},
     "reference_size": {**_COUNT, "help": "thin the reference half to this many cells"},
     "granularity": {**_COUNT, "help": "groups per type for the regression comparators (default: 4)"},
-    "effect": {**_NUMBER, "help": "the largest fold difference that is planted"},
+    "effect": {**_NUMBER, "help": "the largest fold difference, except in the strong design (default: 10)"},
     "type_noise": {**_NUMBER, "help": "how much the types' fractions vary between samples"},
     "cell_noise": {**_NUMBER, "help": "at 1 (the default), each sample is its own bootstrap of the cells"},
     "state_noise": {**_NUMBER, "help": "the error of the reference cells' positions"},

@@ -12,7 +12,7 @@ from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._inputs.expression import Expression, LinearBlocks
 from cpm._inputs.lookup import column, encode
-from cpm._messages import listing
+from cpm._messages import listing, warn
 from cpm._methods.reference import gene_mask
 from cpm._parallel import Workers
 from cpm._simulation.splits import MIN_CELLS, split_cells, split_donors, splittable, subsample
@@ -48,25 +48,29 @@ class Pool:
     amounts: Ints
 
     def splits(
-        self, wanted: Mask, n_splits: int, reference_size: int | None, rng: np.random.Generator
+        self, wanted: Mask, n_splits: int, reference_size: int | None, rng: np.random.Generator, *, skip: bool = False
     ) -> list[tuple[Mask, Mask]]:
-        """Draw the splits that hold a wanted type, and refuse a wanted type that is in none."""
+        """Draw the splits that hold a wanted type. One that is in none is refused, or skipped if others remain."""
         halves = [self._split(wanted, reference_size, stream) for stream in rng.spawn(n_splits)]
         present = np.array([self._present(mixed) for _, mixed in halves])
         if (lacking := wanted & ~present.any(axis=0)).any():
+            others = self.groups[wanted & ~lacking]
             fixes = {
-                f"name only the other types in groups ({listing(self.groups[wanted & ~lacking])})": any(
-                    wanted & ~lacking
-                ),
+                f"name only the other types in groups ({listing(others)})": len(others) > 0 and not skip,
                 "leave donor out": self.donors is not None,
                 "raise reference_size": reference_size is not None,
                 "raise max_cells": self.amounts[lacking].sum() > lacking[self.types].sum(),
                 "use more cells or broader types": True,
             }
-            raise InputValueError(
+            problem = (
                 f"Too few cells to split {listing(self.groups[lacking])}: a type needs {MIN_CELLS} in the reference "
                 f"and {MIN_CELLS} to mix{'' if self.donors is None else ', from different donors'}. "
                 f"You can {', or '.join(fix for fix, helps in fixes.items() if helps)}."
+            )
+            if not (skip and len(others)):
+                raise InputValueError(problem)
+            warn(
+                f"Skipped {lacking.sum():,} of {wanted.sum():,} types, which are neither scored nor mixed in. {problem}"
             )
         return [half for half, holds in zip(halves, present, strict=True) if holds[wanted].any()]
 

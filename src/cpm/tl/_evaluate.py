@@ -24,6 +24,8 @@ from cpm.sim._trials import LAYOUT, Trial, read_pool
 from cpm.tl._deconvolve import deconvolve
 
 NULL = "null"
+STRONG = "strong"
+_STRONG_EFFECT = 1000.0
 _SIMULATION = ("effect", "type_noise", "noise", "state_noise", "platform_bias", "depth")
 
 
@@ -36,7 +38,7 @@ def evaluate(
     donor: str | None = None,
     groups: Any = None,
     methods: str | Sequence[str] = "density",
-    design: str | Sequence[str] = ("subtype", "gradual"),
+    design: str | Sequence[str] = ("subtype", "gradual", "strong"),
     relative: bool = True,
     n_splits: int = 4,
     n_samples: int = 24,
@@ -69,13 +71,15 @@ def evaluate(
         An `obs` column. Its donors are kept whole, so that samples come from other people than the reference, as real
         ones do. None splits each type's cells at random.
     groups
-        The types to change and score, each with at least 10 cells in both halves. None means all.
-        The other types are still mixed in, if they have as many.
+        The types to change and score, each with at least 10 cells in both halves. None means all that have
+        as many, and warns of the rest. The other types are still mixed in, if they have as many.
     methods
         Any of `"density"`, `"svr"`, and the paper's comparators: `"dcq"` (elastic net), `"cibersort"` (nu-SVR),
         `"linear_svr"` and `"enrichment"`. The method `"null"`, a flat map, is always added.
     design
-        One or more of `"cell_type"`, `"subtype"` and `"gradual"`. Scores are averaged over them.
+        One or more of `"cell_type"`, `"subtype"` and `"gradual"`, as in :func:`cpm.sim.bulk`, and `"strong"`: the
+        gradual design with an `effect` of 1,000, which crowds a type's cells at one end, as in a time course or a
+        sorted sample. Scores are averaged over the designs.
     relative
         Score each sample's fold change against the controls. False simulates no controls, and scores the map itself.
     n_splits
@@ -131,7 +135,7 @@ def evaluate(
     (True, 0.0)
     """
     methods = list(dict.fromkeys([*_names(methods, "methods", (*METHODS, *COMPARATORS, NULL)), NULL]))
-    designs, settings = _names(design, "design", DESIGNS), settings or {}
+    designs, settings = _names(design, "design", (*DESIGNS, STRONG)), settings or {}
     _check_options(methods, settings, simulation)
     for name, value, smallest in (
         ("n_splits", n_splits, 1),
@@ -150,14 +154,15 @@ def evaluate(
     wanted = np.zeros(len(pool.groups), bool)
     wanted[select(pool.groups, groups, "cell types (groups)")] = True
     logger.info("Evaluating on %d of %d cells.", pool.adata.n_obs, adata.n_obs)
-    halves = pool.splits(wanted, n_splits, reference_size, for_splits)
+    halves = pool.splits(wanted, n_splits, reference_size, for_splits, skip=groups is None)
 
     simulation |= {"cell_noise": cell_noise, "n_samples": n_samples, "n_controls": n_controls if relative else 0}
     tables = []
     with single_threaded_blas():
         for split, name in progress([(split, name) for split in range(len(halves)) for name in designs], "Evaluating"):
             shared = {"rng": draw_seed(for_trials), "n_jobs": workers.n_threads}
-            trial = pool.trial(halves[split], wanted, design=name, **shared, **simulation)
+            planted = {"design": "gradual", "effect": _STRONG_EFFECT} if name == STRONG else {"design": name}
+            trial = pool.trial(halves[split], wanted, **shared, **simulation | planted)
             for index, method in enumerate(methods):
                 estimate = estimate_map(method, trial, granularity=granularity, **shared, **settings.get(method, {}))
                 signed = method in COMPARATORS or (method in METHODS and estimator(method).gives_scores)
