@@ -24,5 +24,6 @@ def test_the_worst_sample_comes_first_with_its_genes_and_its_name_as_text():
     observed = bulk[-1, adata.uns["cpm"]["genes"].index].X.ravel()
     assert (np.diff(points[np.argsort(observed), 1]) >= 0).all()
     highest = adata.uns["cpm"]["genes"].index[np.argsort(points[:, 0] - points[:, 1])[:3]]
-    assert axes[0].texts[0].get_text().split() == list(highest)
+    assert [text.get_text() for text in axes[0].texts] == list(highest)
+    np.testing.assert_allclose([text.xy for text in axes[0].texts], points[np.argsort(points[:, 0] - points[:, 1])[:3]])
     plt.close("all")

@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -41,9 +43,33 @@ def test_embedding_draws_each_sample_on_one_diverging_scale():
 
 def test_fractions_get_a_sequential_scale_on_the_umap():
     adata, bulk = fitted_pbmc()
-    points = cpm.pl.embedding(adata, samples=bulk.obs_names[0]).collections[0]
+    points = cpm.pl.embedding(adata, samples=bulk.obs_names[0], compare=False).collections[0]
     np.testing.assert_allclose(points.get_offsets(), adata.obsm["X_umap"])
     assert (points.norm.vmin, points.cmap.name) == (0, "viridis")
+
+
+def test_fractions_are_compared_so_that_a_rare_type_does_not_take_the_scale():
+    adata, bulk = fitted_pbmc()
+    values = cpm.get.abundance(adata)
+    control = values.loc[:, bulk.obs["group"] == "control"].mean(axis=1)
+    points = cpm.pl.embedding(adata, average="group")[0].collections[0]
+    np.testing.assert_allclose(points.get_array(), np.log2(control / values.mean(axis=1)), atol=1e-4)
+    assert points.norm.vmin == -points.norm.vmax
+
+    whole, within = (cpm.pl.embedding(adata, within=within).collections[0].get_array() for within in (None, "type"))
+    np.testing.assert_allclose(whole, within)
+    scaled = cpm.pl.embedding(adata, average="group", vmax=0.01)[0].collections[0]
+    np.testing.assert_allclose(scaled.get_array(), control, rtol=1e-4)
+
+
+def test_types_are_named_on_their_own_cells_and_clear_of_each_other():
+    adata, _ = planted(np.ones((30, 1)), np.tile(np.arange(10).repeat(3)[:, None], 2), AWKWARD * 10)
+    ax = cpm.pl.embedding(adata, "state")
+    ax.figure.canvas.draw()
+    assert {text.get_text() for text in ax.texts} > {"_hidden", r"\$\notmath\$"}
+    assert {text.xy for text in ax.texts} == {(4, 4)}
+    assert not any(a.overlaps(b) for a, b in combinations([Text.get_window_extent(text) for text in ax.texts], 2))
+    assert not cpm.pl.embedding(adata, "state", labels=False).texts
 
 
 def test_many_samples_are_averaged_without_obsm():

@@ -1,6 +1,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
@@ -10,16 +11,18 @@ from cpm._errors import InputValueError
 from cpm._inputs.cells import Cells
 from cpm._results.result import FRACTION, Result
 from cpm._results.storage import read_result
-from cpm._results.within import Within, read_within
+from cpm._results.within import EACH_TYPE, Within, read_within
 from cpm._types import Floats, Ints, Selection
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import ColorScale, unit_label
 from cpm.pl._plane import PANEL_SIZE, Plane, Surface
 from cpm.pl._samples import annotation, few_groups, group_means
-from cpm.pl._text import note, wrapped
+from cpm.pl._text import name_points, note, wrapped
 
 _MAX_UNASKED_PANELS = 12
 _MAX_SELECTED_PANELS = 48
+_MAX_LABELS = 30
+_ROOM_FOR_NOTE = 0.15
 
 
 @shared_parameters
@@ -31,6 +34,8 @@ def embedding(
     average: bool | str | None = None,
     groups: Any = None,
     within: Any = None,
+    compare: bool | None = None,
+    labels: bool = True,
     surface: bool = False,
     size: float | None = None,
     cmap: str | Colormap | None = None,
@@ -62,6 +67,13 @@ def embedding(
         The cell types to colour. None means all.
     within
         $within With `"type"`, fractions are drawn as multiples of the state's share in the reference.
+    compare
+        For fractions. True draws each panel's log2 fold change against the mean of all the map's samples. A panel
+        that is itself that mean shows the states within each type instead, as `within="type"` does. False draws
+        the fraction that each cell stands for, which is high wherever the reference has few cells. None means True,
+        unless `within`, `vmin` or `vmax` is set.
+    labels
+        Name the types on the first panel, if there are 2 to 30.
     surface
         Draw a smooth surface over the region that the cells occupy. In the state space it is the model itself,
         as :func:`cpm.tl.extrapolate` gives it. In another embedding it averages nearby cells of one type.
@@ -94,20 +106,29 @@ def embedding(
     plane = Plane.choose(adata, result, basis)
     rows = plane.rows(result, groups)
     columns, panel_of, titles = _panels(result, samples, average)
+    compare = (within is None and vmin is None and vmax is None) if compare is None else compare
+    everyone = result.select_samples(None)
+    against_mean = compare and result.unit == FRACTION
+    if against_mean and len(titles) == 1 and len(np.unique(columns)) == len(everyone):
+        against_mean, result = False, read_within(result, EACH_TYPE) if within is None else result
     cells = Cells(result.cells.types[rows], result.cells.positions[rows], result.cells.groups)
     pixels = Surface(plane.points[rows]) if surface else None
     if pixels and plane.is_state_space:
         cells = Cells(cells.types[pixels.nearest], pixels.points, cells.groups)
     values = _means(result, cells, columns, panel_of)
     label = "Fraction per reference cell" if result.unit == FRACTION else None
-    if label and isinstance(result, Within) and result.is_per_type:
+    if against_mean:
+        tiny = np.finfo(values.dtype).tiny
+        values = np.log2(values + tiny) - np.log2(_means(result, cells, everyone, np.zeros_like(everyone)) + tiny)
+        label = "log2 fold change against the mean of all samples"
+    elif label and isinstance(result, Within) and result.is_per_type:
         # A cell of a rare type is a large share of it, and would outshine all others.
         values *= result.require_fractions("within").cells_per_type()[cells.types, None]
         label = "Share over that in the reference"
     if pixels and not plane.is_state_space:
         values = pixels.region.smoother(pixels.points, cells.types) @ values
 
-    scale = ColorScale(values, signed=result.unit != FRACTION, cmap=cmap, vmin=vmin, vmax=vmax)
+    scale = ColorScale(values, signed=against_mean or result.unit != FRACTION, cmap=cmap, vmin=vmin, vmax=vmax)
     canvas = Canvas(len(titles), ax, PANEL_SIZE, ncols=ncols)
     for panel, title, panel_values in zip(canvas.axes, titles, values.T, strict=True):
         if pixels:
@@ -116,10 +137,24 @@ def embedding(
             plane.scatter(panel, rows, panel_values, scale, size)
         panel.set_title(wrapped(title), fontsize="medium")
     if len(flat := result.flat_types.intersection(cells.groups[np.unique(cells.types)])):
+        for panel in canvas.axes:
+            low, high = panel.get_ylim()
+            panel.set_ylim(low - _ROOM_FOR_NOTE * (high - low), high)
         note(canvas.axes[0], f"Little evidence on the states of {', '.join(map(str, flat))}")
+    if labels:
+        _name_types(canvas.axes[0], plane.points[rows], result.cells.types[rows], result.cells.groups)
     plane.label(canvas)
     scale.add_bar(canvas.axes, unit_label(result, label))
     return canvas.finish(show)
+
+
+def _name_types(ax: Axes, points: Floats, types: Ints, names: pd.Index) -> None:
+    if not 2 <= len(present := np.unique(types)) <= _MAX_LABELS:
+        return
+    # At a cell, because the middle of a type in two clusters may lie in another type.
+    members = (points[types == code] for code in present)
+    centres = [own[np.square(own - np.median(own, axis=0)).sum(axis=1).argmin()] for own in members]
+    name_points(ax, np.array(centres), names[present], PANEL_SIZE)
 
 
 def _panels(result: Result, samples: Selection | None, average: bool | str | None) -> tuple[Ints, Ints, list[Any]]:

@@ -8,9 +8,10 @@ from cpm._results.observed import fit_tables
 from cpm._results.storage import read_result
 from cpm._types import Selection
 from cpm.pl._canvas import Canvas, Panels
-from cpm.pl._text import plain, wrapped
+from cpm.pl._text import name_points, wrapped
 
 _UNASKED_PANELS = 4
+_PANEL_SIZE = (2.4, 2.4)
 
 
 @shared_parameters
@@ -70,17 +71,16 @@ def fit(
     limits = (min(observed.min(), fitted.min()) - 0.1, max(observed.max(), fitted.max()) + 0.1)
 
     size = float(np.clip(12_000 / len(result.genes), 2, 16))
-    canvas = Canvas(len(columns), ax, (2.4, 2.4), ncols=ncols)
+    canvas = Canvas(len(columns), ax, _PANEL_SIZE, ncols=ncols)
     for panel, column, x, y in zip(canvas.axes, columns, fitted, observed, strict=True):
         row = table.iloc[column]
         panel.axline((0, 0), slope=1, color="black", lw=0.8)
         panel.scatter(x, y, s=size, lw=0, alpha=0.45, color="C3" if row["poor_fit"] else "C0", rasterized=True)
         named = np.argsort(x - y)[: max(n_labels, 0)]
         panel.scatter(x[named], y[named], s=14, lw=0.7, facecolors="none", edgecolors="black")
-        names = "\n".join(plain(name, 18) for name in result.genes.index[named])
-        panel.text(0.04, 0.98, names, transform=panel.transAxes, va="top", fontsize="x-small")
         verdict = ", poor fit" if row["poor_fit"] else ""
         panel.set_title(f"{wrapped(table.index[column])}\nr = {row['fit_r']:.2f}{verdict}", fontsize="medium")
         panel.set(xlim=limits, ylim=limits)
+        name_points(panel, np.column_stack([x, y])[named], result.genes.index[named], _PANEL_SIZE, aside=True)
     canvas.label("Fitted (log10, relative)", "Observed (log10, relative)")
     return canvas.finish(show)

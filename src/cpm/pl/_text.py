@@ -4,12 +4,19 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.legend import Legend
+from matplotlib.patheffects import withStroke
+
+from cpm._types import Floats
 
 _LEGEND_ROWS = 20
+# Of a label, in points. The width is that of an average letter.
+_LABEL_SIZE, _LETTER_WIDTH, _LINE_HEIGHT = 7, 4.8, 9
+_LINE_SHIFTS = (1, 2, -1, 3, -2, 4, 5, -3, 6)
 
 
 def plain(name: Any, width: int = 36) -> str:
@@ -59,6 +66,38 @@ def note(ax: Axes, text: str) -> None:
     """Put a caveat in a panel's lower left corner."""
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
     ax.text(0.02, 0.02, wrapped(text, 44), transform=ax.transAxes, va="bottom", size="x-small", color="0.3", bbox=box)
+
+
+def name_points(
+    ax: Axes, points: Floats, names: Sequence[Any] | Any, size: tuple[float, float], *, aside: bool = False
+) -> None:
+    """Write names just above points, in a panel of `size` inches whose limits are final.
+
+    A name that would cover an earlier one moves up or down, and a line leads to its point. With `aside`, all
+    names stand to the left, and have a line.
+    """
+    low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
+    extent = 72 * np.array(size)
+    taken: list[tuple[Floats, Floats]] = []
+    for point, name in zip(points, names, strict=True):
+        label, anchor = plain(name, 18), (point - low) / (high - low) * extent
+        half = np.array([_LETTER_WIDTH * (len(label) + 1), _LINE_HEIGHT]) / 2
+        shifts = np.array([(-half[0] * aside, lines * _LINE_HEIGHT) for lines in _LINE_SHIFTS])
+        places = np.clip(anchor + shifts, half, extent - half)
+        place = min(places, key=lambda at: sum((np.abs(at - other) < 0.99 * (half + r)).all() for other, r in taken))
+        taken.append((place, half))
+        is_moved = aside or abs(place - anchor)[1] > 1.5 * _LINE_HEIGHT
+        ax.annotate(
+            label,
+            tuple(point),
+            tuple(place - anchor),
+            textcoords="offset points",
+            size=_LABEL_SIZE,
+            ha="center",
+            va="center",
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+            arrowprops={"arrowstyle": "-", "lw": 0.5, "shrinkA": 0, "shrinkB": 2} if is_moved else None,
+        ).set_in_layout(False)
 
 
 def _told_apart(names: Sequence[Any] | Any) -> list[str]:
