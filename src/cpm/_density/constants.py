@@ -54,7 +54,7 @@ COHORT_SHAPE_SDS = (0.15, 3.0)
 # The share of RNA that is expected to be unknown where the genes do not say, and the scale of its log in a cohort.
 UNKNOWN_SHARE, UNKNOWN_SD = 0.02, 1.5
 # Between unlike platforms, counts per cell misjudge a type's RNA by about this much.
-CELL_SIZE_SD = 0.27
+CELL_SIZE_SD = 0.29
 # How far a reference's composition is from the cohort's if its cells were taken as they came, and if they were not.
 COMPOSITION_SD, ENRICHMENT_SD = 0.3, 1.5
 # Platforms are wholly unlike once their bias has this slope in a gene's log level. Like ones keep this share of the
@@ -66,7 +66,7 @@ UNLIKE_TREND, LIKE_SHARE = 0.1, 0.4
 # How much single cells of one state differ, in effect. A type of n cells has this over root n in its log abundance.
 CELL_SD = 1.5
 # Between unlike platforms, the sd of the log ratio of two types that overlap completely.
-CONFUSION_SD = 0.67
+CONFUSION_SD = 0.7
 # The relative error in how far a shape is from the reference's.
 AMPLITUDE_SD = 0.33
 # The same for a cohort's mean unknown share.
@@ -74,6 +74,6 @@ UNKNOWN_LEVEL_SD = 0.5
 # The sd of a region's log share of its type that a smooth shape cannot follow, such as a donor's own clusters.
 ROUGHNESS = 0.1
 # The sd of a type's fraction where it is absent, since other cells hold traces of its markers.
-TRACE = 0.003
+TRACE = 0.005
 # A larger sd of a log fraction says only that it may be zero: the genes still rule out a large one.
 MAX_LOG_SD = 1.5

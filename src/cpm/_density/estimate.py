@@ -61,13 +61,14 @@ def estimate(
     # A platform that visibly biases genes by their level also biases whole types, which no gene shows.
     unlike = min(np.median(np.abs(fitted.diagnostics["platform_trend"])) / constants.UNLIKE_TREND, 1)
     size_sd = constants.CELL_SIZE_SD * (cell_sizes is None and not log_ratio)
+    removed: Floats = np.zeros(len(first))
     if cohort.n_steps:
         known = slice(len(first))
         spread = cohort.variances.spread[known] / len(bulk)
-        sizes = expected_sizes(sizes, (unlike * size_sd) ** 2, cohort.point.centre[0, known], spread, n_cells)
+        sizes, removed = expected_sizes(sizes, (unlike * size_sd) ** 2, cohort.point.centre[0, known], spread, n_cells)
     overlaps = overlap(panel, cohort)
     swaps = (constants.CONFUSION_SD * overlaps) ** 2
-    hidden = max(unlike, constants.LIKE_SHARE) ** 2 * (np.diag(size_sd**2 + swaps.sum(axis=1)) - swaps)
+    hidden = max(unlike, constants.LIKE_SHARE) ** 2 * (np.diag(size_sd**2 * (1 - removed) + swaps.sum(axis=1)) - swaps)
 
     weights = mixture.weights(fitted.parameters)[:, :-1] / sizes[type_of_anchor]
     weights /= weights.sum(axis=1, keepdims=True)

@@ -7,8 +7,10 @@ from cpm._density import constants
 from cpm._types import Floats
 
 
-def expected_sizes(counted: Floats, variance: float, rna: Floats, spread: Floats, n_cells: Floats) -> Floats:
-    """Return the posterior of the sizes, given those `counted` in the reference with this log `variance`.
+def expected_sizes(
+    counted: Floats, variance: float, rna: Floats, spread: Floats, n_cells: Floats
+) -> tuple[Floats, Floats]:
+    """Return the sizes, given those `counted` with this log `variance`; and the share of it that is removed.
 
     An unsorted reference also counts the tissue's cells, so a cohort whose RNA is a little off that count may have
     other sizes. A reference that is far off was sorted or is of other donors, and says nothing. `rna` is the cohort's
@@ -19,4 +21,5 @@ def expected_sizes(counted: Floats, variance: float, rna: Floats, spread: Floats
     # Only differences between types count.
     gaps = gaps - (precisions @ gaps / precisions.sum(axis=1))[:, None]
     evidence = (np.log(precisions) - precisions * gaps**2).sum(axis=1) - np.log(precisions.sum(axis=1))
-    return counted * np.exp(softmax(evidence / 2)[0] * variance * precisions[0] * gaps[0])
+    removed = softmax(evidence / 2)[0] * variance * precisions[0]
+    return counted * np.exp(removed * gaps[0]), removed
