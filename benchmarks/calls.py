@@ -67,6 +67,7 @@ def public_calls(folder: Path) -> dict[str, Callable[[], Any]]:
                 get.bins(adata, "trajectory", **one), baseline=get.bins(adata, "trajectory", **one).mean()
             )
         ),
+        "tl.differential_expression": lambda: tl.differential_expression(adata, bulk, "severity"),
         "tl.evaluate": lambda: kept.update(scores=tl.evaluate(adata, **SPACE)),
         "sim.bulk": lambda: cpm.sim.bulk(adata, **SPACE),
         "get.abundance": lambda: get.abundance(adata),
@@ -74,6 +75,8 @@ def public_calls(folder: Path) -> dict[str, Callable[[], Any]]:
         "get.fractions": lambda: get.fractions(adata),
         "get.bins": lambda: get.bins(adata, "trajectory", **one),
         "get.interval": lambda: get.interval(adata),
+        "get.mean_state": lambda: get.mean_state(adata, "trajectory"),
+        "get.association_shapes": lambda: get.association_shapes(adata, "severity"),
         "get.type_scores": lambda: get.type_scores(adata, key="svr"),
         "get.association_bins": lambda: get.association_bins(adata, "severity", "trajectory", **one),
         "get.association_trend": lambda: get.association_trend(adata, "severity", "trajectory"),

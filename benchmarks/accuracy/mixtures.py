@@ -28,12 +28,12 @@ def _score_mixture(mixture: Mixture, method: str) -> dict[str, float]:
     signed = method == "svr"
     control = mixture.bulk.index[N_TREATED:] if signed else None
     fitted, seconds = fit_blind(mixture.reference, mixture.bulk, use_donors=False, method=method, control=control)
-    scores = score_map(cpm.get.abundance(fitted).to_numpy(float), mixture, signed=signed)
+    scores = score_types(cpm.get.abundance(fitted).to_numpy(float), mixture, signed=signed).mean()
     return {**scores, **({} if signed else _coverage(fitted, mixture)), "seconds": seconds}
 
 
-def score_map(abundance: np.ndarray, mixture: Mixture, *, signed: bool = False) -> dict[str, float]:
-    """Score a map of reference cells x samples within each type, and average over the types."""
+def score_types(abundance: np.ndarray, mixture: Mixture, *, signed: bool = False) -> pd.DataFrame:
+    """Score a map of reference cells x samples within each type."""
     types, regions = np.divmod(mixture.regions, N_REGIONS)
     n_types, rows = mixture.fractions.shape[1], []
     for code in range(n_types):
@@ -46,7 +46,7 @@ def score_map(abundance: np.ndarray, mixture: Mixture, *, signed: bool = False) 
         if n_types > 1:
             row["type_r"] = mean_r(values.sum(axis=0)[:N_TREATED, None], truth.sum(axis=1)[:, None])
         rows.append(row)
-    return pd.DataFrame(rows).mean().to_dict()
+    return pd.DataFrame(rows)
 
 
 def _score_signed(values: np.ndarray, weights: np.ndarray, members: np.ndarray, truth: np.ndarray) -> dict[str, float]:

@@ -66,7 +66,7 @@ UNLIKE_TREND, LIKE_SHARE = 0.1, 0.4
 # How much single cells of one state differ, in effect. A type of n cells has this over root n in its log abundance.
 CELL_SD = 1.5
 # Between unlike platforms, the sd of the log ratio of two types that overlap completely.
-CONFUSION_SD = 0.7
+CONFUSION_SD = 0.66
 # The relative error in how far a shape is from the reference's.
 AMPLITUDE_SD = 0.33
 # The same for a cohort's mean unknown share.
