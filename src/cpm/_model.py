@@ -12,8 +12,8 @@ from scipy.special import ndtri
 
 from cpm._types import Floats, Ints, Mask
 
-# Below this, a map follows the truth less well than a correlation of 0.5.
-_MIN_RESOLUTION = 0.25
+# Below this, most of a shape is the prior's.
+_MIN_RESOLUTION = 0.5
 
 # Given a group per cell (-1: none) and the number of groups, returns groups x samples sums of the map.
 GroupSums: TypeAlias = Callable[[Ints, int], Floats]

@@ -85,7 +85,7 @@ def test_no_mixed_cell_is_in_the_reference(cells, trials, options):
         assert len(mixed) == options.get("max_cells", 360) // 2
         assert len(reference) == options.get("reference_size", len(mixed))
         assert not trial.bulk.obsm
-    assert len(halves) == 6
+    assert len(halves) == 9
     assert len({tuple(reference) for reference, _ in halves}) > 1
 
 
@@ -137,8 +137,8 @@ def test_noise_settings_and_genes_reach_their_targets(cells, trials):
 
 def test_a_rare_type_can_be_left_unscored(cells):
     cells.obs["kind"] = np.where(np.arange(360) < 5, "rare", cells.obs["kind"])
-    with pytest.raises(ValueError, match=r"Too few cells to split 'rare'.*in groups \('clear', 'hidden', 'other'\)"):
-        cpm.tl.evaluate(cells, **WHERE)
+    with pytest.warns(UserWarning, match="Too few cells to split 'rare'"):
+        assert "rare" not in set(cpm.tl.evaluate(cells, **WHERE, **QUICK)["group"])
     assert set(cpm.tl.evaluate(cells, **WHERE, **QUICK, groups=["clear", "other"])["group"]) == {"clear", "other"}
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from cpm._density import constants
 from cpm._density.fit import Cohort
 from cpm._density.genes import Panel
 from cpm._density.linalg import diagonals
@@ -19,7 +18,7 @@ def resolution(panel: Panel, cohort: Cohort, parameters: Floats, noise: Floats) 
     """Return the share of the prior variance of each type's log density that the genes remove.
 
     It is judged in samples with these abundances and `noise`, each counting by how much of the type it has. Shapes are
-    the reference's and priors the constants', so that a sharp map or a uniform cohort does not lower it.
+    the reference's and priors no narrower than at the start, so that a sharp map or a uniform cohort does not lower it.
     """
     mixture, (_, shapes, _, _), n = panel.mixture, panel.blocks, len(parameters)
     flat, batches = parameters.copy(), np.zeros(n, np.intp)
@@ -27,9 +26,10 @@ def resolution(panel: Panel, cohort: Cohort, parameters: Floats, noise: Floats) 
     point = replace(cohort.point, parameters=flat, bias=np.zeros_like(cohort.point.bias))
     prediction = Prediction.at(point, panel, batches)
     exact = Observations(prediction.gain * prediction.expression, np.zeros((n, 1), np.float32), batches)
-    variances = replace(cohort.variances, samples=noise, local=np.tile(Groups.of_samples(panel).start, (n, 1)))
+    prior = np.maximum(Groups.of_samples(panel).start, cohort.variances.spread)
+    variances = replace(cohort.variances, samples=noise, local=np.tile(prior, (n, 1)))
     step = sample_step(Objective(panel, exact, cohort.expected, np.ones(n), variances, point, prediction))
-    removed = 1 - diagonals(step.covariance)[:, shapes] / constants.SAMPLE_SD**2
+    removed = 1 - diagonals(step.covariance)[:, shapes] / prior[shapes]
     abundances = mixture.per_type(prediction.weights)
     removed = np.average(removed, axis=0, weights=abundances[:, mixture.type_of_shape]) if removed.size else np.empty(0)
     totals = np.bincount(mixture.type_of_shape, mixture.spectrum * np.clip(removed, 0, 1), mixture.n_types)

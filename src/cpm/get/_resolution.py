@@ -6,7 +6,7 @@ from cpm._docs import shared_parameters
 from cpm._errors import InputValueError
 from cpm._results.storage import read_result
 
-# Below this, two types were not seen to trade cells in real samples.
+# Related types, such as T and NK cells, reach this, and distant ones do not.
 _MIN_OVERLAP = 0.25
 
 
@@ -29,7 +29,7 @@ def resolution(adata: AnnData, *, key: str = "cpm") -> pd.DataFrame:
         From 0 to 1: the share of a sample's shape that comes from its genes, and not from the prior. It falls with a
         type's abundance and with the bulk's noise. NaN where the reference shows no states.
     `flat`
-        Whether that is below 0.25. Such a type's map is no evidence, for a change or against one.
+        Whether that is below 0.5. Such a type's map is no evidence, for a change or against one.
     `overlap`
         From 0 to 1: how far its markers or its main gradient resemble those of the most similar type.
     `confused_with`
