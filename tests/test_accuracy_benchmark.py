@@ -25,7 +25,9 @@ def test_study_scores_of_a_small_map():
 def test_the_true_weights_score_well_and_a_flat_map_does_not(change):
     mixture = mixing.mix(cpm.datasets.pbmc()[0], mixing.CHANGES[change], np.random.default_rng(0))
     np.testing.assert_allclose(mixture.fractions.sum(axis=(1, 2)), 1)
-    true, flat = (mixtures.score_map(values, mixture) for values in (mixture.weights, np.ones_like(mixture.weights)))
+    true, flat = (
+        mixtures.score_types(values, mixture).mean() for values in (mixture.weights, np.ones_like(mixture.weights))
+    )
     assert true["state_r"] == pytest.approx(1)
     assert abs(flat["state_r"]) < 0.01
 

@@ -38,7 +38,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     peers = pd.concat(map(pd.read_csv, options.peers), ignore_index=True) if options.peers else None
 
     warnings.filterwarnings("ignore", "Poor fit")  # It has its own column.
-    logging.getLogger("cpm").disabled = True
     for title, sources, score, order in (
         ("Studies", studies, score_study, _STUDY_SCORES),
         ("Mixtures", cells, partial(score_cells, seeds=options.seeds, method=options.method), _MIXTURE_SCORES),
@@ -49,4 +48,5 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("cpm").disabled = True
     main()

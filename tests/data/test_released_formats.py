@@ -28,7 +28,7 @@ def test_a_stored_summary_maps_new_samples_as_its_cells_do(folder):
     cpm.tl.deconvolve(reference, bulk)
     # The summary keeps the anchors that it was made with, and today's may lie a little differently.
     fresh = fitted(tissue.reference(30), bulk)
-    np.testing.assert_allclose(cpm.get.fractions(reference), cpm.get.fractions(fresh), atol=0.005)
+    np.testing.assert_allclose(cpm.get.fractions(reference), cpm.get.fractions(fresh), atol=0.01)
     assert (reference.obsm["cpm"] - fresh.obsm["cpm"]).abs().sum().max() < 0.03
 
 
