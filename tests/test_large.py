@@ -211,3 +211,19 @@ def test_a_table_past_the_limit_is_refused_with_the_way_out(monkeypatch):
     with pytest.raises(MemoryError, match=r"600 cells and 150 samples needs .* GB .* cells= or samples="):
         cpm.get.abundance(adata)
     assert cpm.get.abundance(adata, samples=["s1"]).shape == (600, 1)
+
+
+def test_donors_and_batches_are_read_alike_in_memory_and_on_a_cluster(tmp_path):
+    rng, cells = np.random.default_rng(0), CELLS.copy()
+    cells.obs["donor"], cells.obs["study"] = rng.integers(30, size=600), rng.integers(2, size=600)
+    cells.obs.loc["c0", "state"] = np.nan
+    listed = np.where(cells.obs[["study"]], 2 * (rng.random(600) < 0.8), 1)
+    cells.X = sparse.csr_matrix(cells.X.multiply(listed), dtype=np.float32)
+    cells.write_zarr(tmp_path / "cells.zarr")
+    options = {"use_rep": "state", "groupby": "type", "donor": "donor", "batch": "study"}
+    wanted = cpm.get.abundance(cpm.tl.deconvolve(cells, BULK[:8], copy=True, **options))
+    with LocalCluster(n_workers=2, processes=False, dashboard_address=None) as cluster, Client(cluster):
+        summary = cpm.tl.summarize(anndata.experimental.read_lazy(tmp_path / "cells.zarr"), **options)
+    cpm.tl.deconvolve(summary, BULK[:8])
+    np.testing.assert_allclose(cpm.get.abundance(summary), wanted, rtol=0.01)
+    assert not np.allclose(cpm.get.abundance(fitted(cells, BULK[:8]))[1:], wanted[1:], rtol=0.05)
