@@ -62,7 +62,7 @@ def estimate(
     unlike = min(np.median(np.abs(fitted.diagnostics["platform_trend"])) / constants.UNLIKE_TREND, 1)
     size_sd = constants.CELL_SIZE_SD * (cell_sizes is None and not log_ratio)
     removed: Floats = np.zeros(len(first))
-    if cohort.n_steps:
+    if cohort.curvature is not None:
         known = slice(len(first))
         spread = cohort.variances.spread[known] / len(bulk)
         sizes, removed = expected_sizes(sizes, (unlike * size_sd) ** 2, cohort.point.centre[0, known], spread, n_cells)

@@ -31,8 +31,7 @@ class Cohort:
     expected: Floats
     shared_covariance: Floats
     batch_covariance: Floats
-    curvature: Curvature | None
-    n_steps: int
+    curvature: Curvature | None  # None for independent samples
     converged: bool
 
 
@@ -66,9 +65,7 @@ def learn_cohort(panel: Panel, observations: Observations, expected: Floats) -> 
             variances = variances.towards(update_cohort(objective, step, point, copies), _pace(n_steps))
         if converged := bool(n_steps > 3 and step.decrement < TOLERANCE):
             break
-    return Cohort(
-        point, variances, expected, step.shared_covariance, step.batch_covariance, curvature, n_steps, converged
-    )
+    return Cohort(point, variances, expected, step.shared_covariance, step.batch_covariance, curvature, converged)
 
 
 def _first_guess(panel: Panel, observations: Observations, expected: Floats, votes: Floats) -> tuple[Point, Variances]:
@@ -81,7 +78,7 @@ def _first_guess(panel: Panel, observations: Observations, expected: Floats, vot
         np.tile(start, (len(batches), 1)), np.tile(start, (n, 1)), np.zeros((n, len(panel.genes)), np.float32)
     )
     prediction = Prediction.at(point, panel, batches)
-    pseudocounts = constants.PSEUDOCOUNT * panel.baseline + 2 * observations.limits
+    pseudocounts = observations.pseudocounts(panel)
     residuals = np.log((observations.values + pseudocounts) / (prediction.expression + pseudocounts))
     members = votes * (batches == np.arange(n)[:, None])
     bias = (members / members.sum(axis=1, keepdims=True)).astype(np.float32) @ residuals
@@ -97,7 +94,7 @@ def no_cohort(panel: Panel, expected: Floats) -> Cohort:
     # The sample differs from its unseen cohort, and that from the reference.
     variances = replace(variances, spread=2 * variances.spread, local=2 * variances.local)
     point = Point(expected[None], expected[None], nothing)
-    return Cohort(point, variances, expected, np.zeros((n, n)), np.zeros((1, n - 2, n - 2)), None, 0, True)
+    return Cohort(point, variances, expected, np.zeros((n, n)), np.zeros((1, n - 2, n - 2)), None, True)
 
 
 def fit_samples(panel: Panel, observations: Observations, cohort: Cohort, starts: Ints) -> SampleFits:

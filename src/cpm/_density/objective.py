@@ -99,7 +99,7 @@ class Objective:
     ) -> None:
         self.panel, self.batches, self.expected, self.votes = panel, observations.batches, expected, votes
         self.variances, self.point, self.prediction = variances, point, prediction
-        self.pseudocounts = constants.PSEUDOCOUNT * panel.baseline * prediction.gain + 2 * observations.limits
+        self.pseudocounts = observations.pseudocounts(panel, prediction.gain)
         self.observed = observations.values + self.pseudocounts
         fitted = prediction.gain * prediction.expression + self.pseudocounts
         self.residuals = np.log(self.observed / fitted)

@@ -38,6 +38,10 @@ class Observations:
     def __getitem__(self, rows: Ints | Mask) -> "Observations":
         return Observations(self.values[rows], self.limits[rows], self.batches[rows])
 
+    def pseudocounts(self, panel: Panel, gain: Floats | float = 1.0) -> Floats:
+        """Return what pads samples x genes before their logs, given the platform's gain."""
+        return constants.PSEUDOCOUNT * panel.baseline * gain + 2 * self.limits
+
     def logs(self, panel: Panel) -> Floats:
         """Return padded logs, to compare samples by."""
         return np.log(1 + (self.values + self.limits) / panel.baseline, dtype=np.float64)
