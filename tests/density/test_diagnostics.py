@@ -87,7 +87,7 @@ def test_resolution_ranks_the_real_error():
 def real(shared, reference, bulk, without=()):
     adata, samples = (read_h5ad(shared / "data" / f"{name}.h5ad") for name in (reference, bulk))
     adata = adata[~adata.obs["cell_type"].isin(without)].copy()
-    cpm.tl.deconvolve(adata, samples, use_rep="X_state", groupby="cell_type")
+    cpm.tl.deconvolve(adata, samples, use_rep="X_state" if "X_state" in adata.obsm else "X_umap", groupby="cell_type")
     return adata.uns["cpm"]["samples"]
 
 
@@ -115,6 +115,7 @@ def test_real_cohorts_with_their_own_reference_fit(shared, reference, bulk):
         ("cells/marrow_1d", "influenza/bulk", []),
         ("measured/lines_reference", "studies/chu_types", []),
         ("studies/erythroid_cells", "measured/lines", []),
+        ("studies/islet_reference", "studies/retina", []),
     ],
 )
 def test_real_cohorts_with_the_wrong_reference_do_not(shared, reference, bulk, without):

@@ -151,7 +151,7 @@ def test_copies_of_a_sample_share_one_vote(monkeypatch):
         return (often - once).abs().sum().max()
 
     ours = change()
-    monkeypatch.setattr(Observations, "votes", lambda self, panel: np.ones(len(self)))
+    monkeypatch.setattr(Observations, "copies", property(lambda self: np.ones(len(self))))
     assert ours < 0.01 < 0.05 < change()
 
 

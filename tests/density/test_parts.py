@@ -8,13 +8,13 @@ from scipy import optimize, sparse, stats
 from sklearn.gaussian_process.kernels import Matern
 
 from cpm._density import Labels, Space, Tally, constants, fit
-from cpm._density.breadth import breadth_gradient, breadth_loss
 from cpm._density.genes import Panel
 from cpm._density.jacobian import Jacobian
 from cpm._density.linalg import inverse
 from cpm._density.mixture import Basis, Mixture
 from cpm._density.objective import Objective, Point, Prediction
 from cpm._density.observations import Observations
+from cpm._density.occam import occam_gradient, occam_loss
 from cpm._density.profiles import denoise
 from cpm._density.sharpening import sharpened
 from cpm._density.space import matern, squared_distances
@@ -110,7 +110,7 @@ def fitted_logs(objective, point):
     """The model of docs/density.md, in double precision."""
     panel, parameters = objective.panel, point.parameters
     profiles = np.exp(panel.contrasts.strong + np.tensordot(parameters[0, TRANSFERS], panel.contrasts.weak, 1))
-    gain = np.exp(point.bias[objective.batches] + parameters[:, panel.blocks[2]] @ panel.factors)
+    gain = np.exp(point.bias[objective.batches] + parameters[:, panel.blocks.factors] @ panel.factors)
     return np.log(gain * (panel.mixture.weights(parameters) @ profiles) + objective.pseudocounts)
 
 
@@ -143,20 +143,20 @@ def test_scipy_finds_no_better_point_than_the_solver(objective):
         genes += stats.t.logpdf(bias, freedom, scale=np.sqrt(objective.bias_variance, dtype=float)).sum(axis=0)
         samples = stats.norm.logpdf(parameters, centre[objective.batches], np.sqrt(variances.local))
         centres = stats.norm.logpdf(centre, objective.expected, np.sqrt(variances.centre))
-        logs = genes @ weights + samples.sum() + centres[0].sum() + centres[1, objective.panel.blocks[2]].sum()
-        return breadth_loss(mixture, mixture.weights(parameters), objective.known_shapes).sum() - logs
+        logs = genes @ weights + samples.sum() + centres[0].sum() + centres[1, objective.panel.blocks.factors].sum()
+        return occam_loss(mixture, mixture.weights(parameters), objective.known).sum() - logs
 
     start = np.zeros(2 * n + 1)
     assert cost(start) < optimize.minimize(cost, start, options={"maxiter": 15}).fun + 0.05
 
 
 @given(seed=st.integers(0, 1000))
-def test_the_breadth_has_the_gradient_of_its_loss(panel, seed):
+def test_the_occam_terms_have_the_gradient_of_their_loss(panel, seed):
     rng, mixture = np.random.default_rng(seed), panel.mixture
-    point, known = rng.normal(0, 2, mixture.n_parameters), rng.random((1, len(mixture.type_of_shape)))
-    numeric = optimize.approx_fprime(point, lambda at: breadth_loss(mixture, mixture.weights(at[None]), known)[0])
-    exact = breadth_gradient(mixture, mixture.weights(point[None]), known)[0]
-    np.testing.assert_allclose(np.pad(exact, (mixture.n_types, 0)), numeric, atol=1e-4)
+    point, known = rng.normal(0, 2, mixture.n_parameters), rng.random((1, mixture.n_parameters))
+    numeric = optimize.approx_fprime(point, lambda at: occam_loss(mixture, mixture.weights(at[None]), known)[0])
+    exact = occam_gradient(mixture, mixture.weights(point[None]), known)[0]
+    np.testing.assert_allclose(exact, numeric, atol=1e-4)
 
 
 @given(seed=st.integers(0, 1000), n=st.integers(1, 12))

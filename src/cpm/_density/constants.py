@@ -44,6 +44,12 @@ MAX_VOTES = 16.0
 FACTOR_SD = 0.2
 # How far unknown cells differ in a gene from what all known cells have in common.
 UNKNOWN_GENE_SD = 1.0
+# Foreign genes vary between samples by this much, and this many times the typical gene. Technical errors seldom do.
+FOREIGN_SD, FOREIGN_SD_RATIO = 0.6, 2.0
+# They correlate this well, and lie this many sds of the bias above the fit on average.
+FOREIGN_CORRELATION, FOREIGN_BIAS = 0.8, 1.3
+# That sd counts as no less than this, since between like platforms a state's own markers may be as far off.
+LEAST_BIAS_SD = 0.6
 
 # The priors
 
@@ -55,6 +61,9 @@ SAMPLE_SD = 0.5
 COHORT_SHAPE_SDS = (0.15, 3.0)
 # What a sample pays, in log probability, for a pattern that varies e times as much as in the reference.
 BREADTH_COST = 4.0
+# The same for e times the share of a type. It is the power of that share with which the type's effect on the genes
+# grows: in proportion for unknown cells, and less for known ones, which already dominate their best markers.
+TYPE_COST, UNKNOWN_COST = 0.5, 1.0
 # The share of RNA that is expected to be unknown where the genes do not say, and the scale of its log in a cohort.
 UNKNOWN_SHARE, UNKNOWN_SD = 0.02, 1.5
 # Between unlike platforms, counts per cell misjudge a type's RNA by about this much.
@@ -66,7 +75,7 @@ EVENING = 0.12
 COMPOSITION_SD, ENRICHMENT_SD = 0.3, 1.5
 # Platforms are wholly unlike once their bias has this slope in a gene's log level. Like ones keep this share of the
 # errors that no gene shows, since the donors still differ.
-UNLIKE_TREND, LIKE_SHARE = 0.1, 0.4
+UNLIKE_TREND, LIKE_SHARE = 0.1, 0.3
 
 # The sharpening, which is set so that timed samples are about as wide as the reference's cells of the same time
 
@@ -81,15 +90,15 @@ LEAST_KEPT = 0.2
 
 # How much single cells of one state differ, in effect. A type of n cells has this over root n in its log abundance.
 CELL_SD = 1.5
-# Between unlike platforms, the sd of the log ratio of two types that overlap completely.
-CONFUSION_SD = 0.66
+# Between unlike platforms, the sd of the log ratio of two types that overlap completely, where no cohort confirms them.
+CONFUSION_SD = 0.9
 # The relative error in how far a shape is from the reference's.
 AMPLITUDE_SD = 0.33
-# The same for a cohort's mean unknown share.
-UNKNOWN_LEVEL_SD = 0.5
+# How much of the unknown cells may pass for known ones, as a multiple of the part that does not.
+CREDITED_SD = 0.7
 # The sd of a region's log share of its type that a smooth shape cannot follow, such as a donor's own clusters.
 ROUGHNESS = 0.1
 # The sd of a type's fraction where it is absent, since other cells hold traces of its markers.
-TRACE = 0.005
+TRACE = 0.007
 # A larger sd of a log fraction says only that it may be zero: the genes still rule out a large one.
 MAX_LOG_SD = 1.5

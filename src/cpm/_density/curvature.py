@@ -7,8 +7,9 @@ import numpy as np
 
 from cpm._density.jacobian import Jacobian
 from cpm._density.linalg import diagonals, inverse
-from cpm._density.objective import Objective, of_batch
-from cpm._density.transfer import N_TRANSFERS
+from cpm._density.objective import Objective
+from cpm._density.observations import of_batch
+from cpm._density.transfer import N_TRANSFERS, OWN
 from cpm._types import Floats
 
 
@@ -23,7 +24,7 @@ class Curvature:
     @classmethod
     def at(cls, jacobian: Jacobian, bias_variance: Floats, damping: Floats) -> "Curvature":
         """Measure it, given the variance of the bias when the samples are fixed."""
-        objective, own, local = jacobian.objective, slice(jacobian.transfer.start), jacobian.objective.variances.local
+        objective, local = jacobian.objective, jacobian.objective.variances.local
         coupling = np.zeros((len(bias_variance), local.shape[1], bias_variance.shape[1]), np.float32)
         information = jacobian.information(coupling)
         coupling = coupling * np.sqrt(bias_variance, dtype=np.float64)[:, None]
@@ -31,29 +32,29 @@ class Curvature:
         of_batches = summed - coupling @ coupling.swapaxes(1, 2)
         # What is left of a large sum carries its rounding.
         diagonals(of_batches)[:] += 4e-6 * diagonals(summed)
-        precision = (1 / local + damping)[:, own]
-        covariances = inverse(information[:, own, own], precision)
+        precision = (1 / local + damping)[:, OWN]
+        covariances = inverse(information[:, OWN, OWN], precision)
         return cls(covariances, free_information(covariances, precision), of_batches)
 
     def shifts(self, objective: Objective, centre_variance: Floats, damping: Floats) -> tuple[Floats, Floats]:
         """Return the covariance of a shift of all samples, and of each batch's own (zero for a lone batch)."""
-        stiffness, own = 1 / objective.variances.local, slice(self.of_samples.shape[1])
+        stiffness = 1 / objective.variances.local
         held, damped = objective.by_batch @ stiffness, objective.by_batch @ damping
         together = (held * (1 - objective.pooled(stiffness) * centre_variance) + damped).sum(axis=0)
         of_all = inverse(self.of_batches.sum(axis=0), together)
         if len(held) == 1:
             return of_all, np.zeros_like(self.of_samples[:1])
-        return of_all, inverse(self.of_batches[:, own, own], (held * (1 - held * centre_variance) + damped)[:, own])
+        return of_all, inverse(self.of_batches[:, OWN, OWN], (held * (1 - held * centre_variance) + damped)[:, OWN])
 
     def preconditioner(self, objective: Objective, centre_variance: Floats, damping: Floats) -> Callable[..., Floats]:
         """Return what turns a gradient into a rough step: each sample's own, plus shifts of each batch and of all."""
-        (of_all, of_batches), own = self.shifts(objective, centre_variance, damping), slice(self.of_samples.shape[1])
+        of_all, of_batches = self.shifts(objective, centre_variance, damping)
 
         def solve(gradient: Floats) -> Floats:
             step = np.tile(of_all @ gradient.sum(axis=0), (len(gradient), 1))
-            scaled = gradient[:, own] / objective.votes[:, None]
+            scaled = gradient[:, OWN] / objective.votes[:, None]
             shifts = of_batches @ (objective.by_batch @ scaled)[..., None]
-            step[:, own] += (self.of_samples @ scaled[..., None] + of_batch(shifts, objective.batches))[..., 0]
+            step[:, OWN] += (self.of_samples @ scaled[..., None] + of_batch(shifts, objective.batches))[..., 0]
             return step
 
         return solve

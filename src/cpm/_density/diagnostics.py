@@ -18,12 +18,14 @@ _MAX_COMMON_GENES = 1000
 _MIN_GENES_COUNTED = 1000
 # Past any of these, a fit is poor. docs/density.md gives the values that good and bad fits reach.
 MIN_FIT_R = 0.25
-MAX_UNKNOWN = 0.6
+MAX_DILUTION = 0.5
 MAX_MISSING_GENES = 0.17
 # More may be missing where the differences between samples show that the tissue is right.
 GOOD_VARIATION_R, MAX_MISSING_IN_RIGHT_TISSUE = 0.35, 0.3
 # A platform can blur the levels, and like samples show no differences, but one of the two should agree.
 WEAK_FIT_R, WEAK_VARIATION_R = 0.6, 0.22
+# The worse a cohort's levels agree, the better its differences must: the two correlations add up to this at least.
+MIN_SUM_OF_R = 0.8
 _MIN_VARYING_SAMPLES = 4
 # A gene is missing at a seventh of its fitted level. It is a marker in full at 4.5 times what all states have.
 _MISSING, _MARKER_LEAD = -2, 1.5
@@ -34,25 +36,24 @@ _FOREIGN_SDS = 4
 def poor_fit(diagnostics: dict[str, Floats]) -> Mask:
     """Return which samples the reference does not explain."""
     may_miss = np.where(diagnostics["variation_r"] > GOOD_VARIATION_R, MAX_MISSING_IN_RIGHT_TISSUE, MAX_MISSING_GENES)
+    must_vary = max(WEAK_VARIATION_R, MIN_SUM_OF_R - np.median(diagnostics["fit_r"]))
     return (
         (diagnostics["fit_r"] < MIN_FIT_R)
-        | (diagnostics["unknown_cells"] > MAX_UNKNOWN)
+        | (diagnostics["dilution"] > MAX_DILUTION)
         | (diagnostics["missing_genes"] > may_miss)
-        | ((diagnostics["fit_r"] < WEAK_FIT_R) & (diagnostics["variation_r"] < WEAK_VARIATION_R))
+        | ((diagnostics["fit_r"] < WEAK_FIT_R) & (diagnostics["variation_r"] < must_vary))
     )
 
 
 def variation_r(panel: Panel, observations: Observations, parameters: Floats) -> float:
     """Return the correlation of the observed and the fitted differences between samples of the same batch."""
-    members = observations.batches == np.unique(observations.batches)[:, None]
-    if observations.votes(panel).sum() - len(members) < _MIN_VARYING_SAMPLES - 1.5:
+    if observations.freedom < _MIN_VARYING_SAMPLES - 1.5:
         return np.nan
     fitted = panel.mixture.weights(parameters).astype(np.float32) @ panel.contrasts.profiles(parameters[0, TRANSFERS])
     differences = []
     for logs in padded_logs(observations.values, fitted):
-        logs -= logs.mean(axis=1, keepdims=True)
-        logs -= (members @ logs / members.sum(axis=1, keepdims=True))[observations.batches]
-        differences.append((logs * np.sqrt(panel.weights)).reshape(1, -1))
+        centred = observations.centred(logs - logs.mean(axis=1, keepdims=True))
+        differences.append((centred * np.sqrt(panel.weights)).reshape(1, -1))
     return float(_correlations(*differences)[0])
 
 
@@ -69,6 +70,7 @@ class Diagnosis:
     profiles: Profiles
     common: Ints
     leads: Floats  # anchors x the panel's genes, as multiples of what all states have
+    unknown_size: float  # the RNA of an unknown cell, without markers of its own
     control: Floats | None  # the expression that ratios refer to
 
     @classmethod
@@ -79,15 +81,17 @@ class Diagnosis:
         expressed = np.flatnonzero(lowest >= np.median(lowest))
         evenest = expressed[np.argsort((highest / lowest)[expressed], kind="stable")]
         leads = np.exp(panel.contrasts.strong[:-1] - panel.contrasts.strong[-1])
-        return cls(panel, profiles, evenest[: min(-(-len(evenest) // 2), _MAX_COMMON_GENES)], leads, control)
+        in_markers = (panel.baseline - np.exp(panel.contrasts.strong[-1])).sum()
+        size = 1 - in_markers / panel.mixture.type_profiles(profiles.values).mean(axis=0).sum()
+        # Its genes scatter log-normally about the common profile, so their mean lies above it.
+        size *= np.exp(constants.UNKNOWN_GENE_SD**2 / 2)
+        return cls(panel, profiles, evenest[: min(-(-len(evenest) // 2), _MAX_COMMON_GENES)], leads, size, control)
 
     def __call__(self, parameters: Floats, bulk: Floats) -> tuple[dict[str, Floats], Floats]:
         """Return the diagnostics of each sample; and each gene's residual, summed with `unknown` as the weight."""
         weights = self.panel.mixture.weights(parameters)
-        # Unknown cells scatter log-normally about the common profile. The more they dominate, the more the fit follows
-        # their typical gene, which is below their mean.
-        unknown = weights[:, -1] * np.exp(constants.UNKNOWN_GENE_SD**2 * np.minimum(weights[:, -1], 0.5))
-        unknown /= weights[:, :-1] @ self.profiles.sizes + unknown
+        odds = weights[:, -1] / (weights[:, :-1] @ self.profiles.sizes)
+        unknown = 1 - 1 / (1 + odds * self.unknown_size)
         linear = bulk if self.control is None else bulk * self.control
         observed, fitted = padded_logs(linear, weights[:, :-1].astype(np.float32) @ self.profiles.values)
         residuals, trend = self._residuals(observed, fitted)
@@ -95,7 +99,9 @@ class Diagnosis:
         limit = np.maximum(_FOREIGN_SDS * sd, 1.25)[:, None]
         foreign = (residuals > limit).sum(axis=1) / max(bulk.shape[1], _MIN_GENES_COUNTED)
         # Red cells and glands spend most of their RNA on a few genes, and so hardly dilute the others.
-        beyond = row_dots(linear, -np.expm1(np.minimum(limit - residuals, 0))) / linear.sum(axis=1)
+        excess, genes = residuals - limit, self.panel.genes[self.panel.foreign]
+        excess[:, genes] = residuals[:, genes] - sd[:, None]
+        beyond = row_dots(linear, 1 - np.exp(-np.maximum(excess, 0))) / linear.sum(axis=1)
         missing = self._missing(observed, fitted, weights[:, :-1])
         total = unknown + (1 - unknown) * beyond
         if self.control is not None:
@@ -103,7 +109,7 @@ class Diagnosis:
             observed, fitted = observed - control, fitted - control
         return {
             "unknown": total,
-            "unknown_cells": unknown,
+            "dilution": odds / (1 + odds),
             "fit_r": _correlations(observed, fitted),
             "residual_sd": sd,
             "platform_trend": trend,

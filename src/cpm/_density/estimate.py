@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from cpm._density import constants
-from cpm._density.diagnostics import Diagnosis, poor_fit
+from cpm._density.diagnostics import poor_fit
 from cpm._density.fit import Cohort
 from cpm._density.genes import Panel
 from cpm._density.mixture import Basis, Mixture
@@ -56,26 +56,29 @@ def estimate(
     control = (rna[type_of_anchor] * mixture.shares[:-1]).astype(np.float32) @ profiles.values if log_ratio else None
     panel = Panel.choose(mixture, profiles, gene_names, control)
     expected = np.zeros(panel.n_parameters)
-    expected[panel.blocks[0]], expected[TRANSFERS] = np.log([*rna, constants.UNKNOWN_SHARE]), 0.5
-    diagnose = Diagnosis.of(panel, profiles, control)
-    cohort, fitted = fit_all(panel, diagnose, bulk, batches, expected, independent=independent, workers=workers)
+    expected[panel.blocks.abundances], expected[TRANSFERS] = np.log([*rna, constants.UNKNOWN_SHARE]), 0.5
+    cohort, fitted = fit_all(
+        panel, profiles, control, bulk, batches, expected, independent=independent, workers=workers
+    )
 
     # A platform that visibly biases genes by their level also biases whole types, which no gene shows.
     unlike = min(np.median(np.abs(fitted.diagnostics["platform_trend"])) / constants.UNLIKE_TREND, 1)
     of_sizes: Floats = np.zeros((len(first), len(first)))
     if cell_sizes is None and not log_ratio:
         sizes, of_sizes = expected_sizes(sizes, unlike, cohort, n_cells, len(bulk))
-    overlaps = overlap(panel, cohort)
-    swaps = (constants.CONFUSION_SD * overlaps) ** 2
+    overlaps = overlap(cohort)
+    # The better the fit follows the differences between samples, the less it can have mixed up the types.
+    unconfirmed = 1 - np.fmax(fitted.diagnostics["variation_r"][0], 0) ** 2
+    swaps = unconfirmed * (constants.CONFUSION_SD * overlaps) ** 2
     hidden = max(unlike, constants.LIKE_SHARE) ** 2 * (of_sizes + np.diag(swaps.sum(axis=1)) - swaps)
     # Unknown cells are partly credited to known types, and few cells describe a type poorly.
-    hidden += np.diag(fitted.diagnostics["unknown_cells"].mean() ** 2 + constants.CELL_SD**2 / n_cells)
+    hidden += np.diag(fitted.diagnostics["dilution"].mean() ** 2 + constants.CELL_SD**2 / n_cells)
 
     parameters = sharpened(fitted.parameters, mixture, space)
     weights = mixture.weights(parameters)[:, :-1] / sizes[type_of_anchor]
     weights /= weights.sum(axis=1, keepdims=True)
     widths, fractions = [basis.from_kernel.shape[1] for basis in bases], np.add.reduceat(weights, first, axis=1)
-    shapes = parameters[:, panel.blocks[1]].astype(np.float32)
+    shapes = parameters[:, panel.blocks.shapes].astype(np.float32)
     few = np.flatnonzero(fitted.exemplars)[:: -(-fitted.exemplars.sum() // _RESOLUTION_SAMPLES)]
     model = Model(
         space=space,
@@ -91,7 +94,7 @@ def estimate(
         anchor_weights=weights.astype(np.float32),
         profiles=profiles.values * sizes[type_of_anchor, None].astype(np.float32),
         errors=_errors(mixture, cohort, fitted, weights, hidden),
-        resolution=resolution(panel, cohort, fitted.parameters[few], fitted.noise[few]),
+        resolution=resolution(cohort, fitted.parameters[few], fitted.noise[few]),
         overlap=overlaps,
         unknown_excess=(fitted.excess / fitted.diagnostics["unknown"].sum() / np.log(2)).astype(np.float32),
     )
@@ -132,8 +135,10 @@ def _unknown_bounds(mixture: Mixture, cohort: Cohort, fitted: Fitted) -> Floats:
     shared = np.einsum("st,tu,su->s", contrast, cohort.shared_covariance[: last + 1, : last + 1], contrast)
     sd = np.minimum(np.sqrt(fitted.sds[:, last] ** 2 + np.maximum(shared, 0)), constants.MAX_LOG_SD)
     z = normal_quantiles(0.9)[:, 0]
-    cells = fitted.diagnostics["unknown_cells"]
+    cells = fitted.diagnostics["dilution"]
     reach = expit(logit(cells) + z * sd) - cells
     # The cohort's level rests on common genes being as abundant in unknown cells as in known ones.
-    level_sd = np.hypot(constants.CELL_SIZE_SD * (1 - unknown) / 4, constants.UNKNOWN_LEVEL_SD * cells.mean())
-    return np.clip(unknown + np.sign(z) * np.hypot(reach, z * level_sd), 0, 1)
+    reach = np.hypot(reach, z * constants.CELL_SIZE_SD * (1 - unknown) / 4)
+    # Missing cells that share markers with known ones are partly credited to those, which only lowers the estimate.
+    reach[1] = np.hypot(reach[1], z[1] * constants.CREDITED_SD * np.maximum(cells, cells.mean()))
+    return np.clip(unknown + np.sign(z) * reach, 0, 1)

@@ -6,11 +6,12 @@ import numpy as np
 
 from cpm._density import constants
 from cpm._density.curvature import Curvature
+from cpm._density.foreign import Covariation
 from cpm._density.genes import Panel
 from cpm._density.newton import cohort_step, descend, sample_step
 from cpm._density.objective import Objective, Point, Prediction, Variances
-from cpm._density.observations import Observations
-from cpm._density.transfer import N_TRANSFERS
+from cpm._density.observations import Observations, of_batch
+from cpm._density.transfer import N_TRANSFERS, TRANSFERS
 from cpm._density.variances import first_variances, update_cohort, update_samples
 from cpm._types import Floats, Ints, Mask
 
@@ -21,6 +22,8 @@ _LEAST_DISTANCE = 0.2
 # A sample has converged when its next step, in posterior sds, has a squared length below this.
 TOLERANCE = 0.1
 MAX_STEPS = 100
+# The first steps still show the guess.
+_SETTLING_STEPS = 4
 _FULL_STEPS = 12
 # When the curvature of a cohort is measured, and how often that of a sample.
 _MEASURED_STEPS = {n * (n + 1) // 2 + 1 for n in range(15)}
@@ -31,13 +34,19 @@ _MEASURING_PERIOD = 3
 class Cohort:
     """What samples share, with the fits of those that it was learned from. Independent samples share only priors."""
 
+    panel: Panel
     point: Point
     variances: Variances
     expected: Floats
     shared_covariance: Floats
     batch_covariance: Floats
-    curvature: Curvature | None  # None for independent samples
+    curvature: Curvature | None
     converged: bool
+
+    @property
+    def independent(self) -> bool:
+        """Whether nothing was learned from the samples together."""
+        return self.curvature is None
 
 
 @dataclass(frozen=True)
@@ -52,11 +61,14 @@ class SampleFits:
 
 def learn_cohort(panel: Panel, observations: Observations, expected: Floats) -> Cohort:
     """Fit the samples together with what they share."""
-    copies = observations.votes(panel)
-    point, variances = _first_guess(panel, observations, expected, copies)
+    point, variances = _first_guess(panel, observations, expected)
     prediction = Prediction.at(point, panel, observations.batches)
-    curvature = None
+    copies, covariation, curvature = observations.copies, Covariation.of(observations), None
     for n_steps in range(1, MAX_STEPS + 1):
+        # Ratios have no level to be far above.
+        if n_steps >= _SETTLING_STEPS and n_steps in _MEASURED_STEPS and panel.control is None:
+            bias = point.bias / np.maximum(np.sqrt(variances.platform), constants.LEAST_BIAS_SD)[:, None]
+            panel = panel.with_foreign(covariation.foreign(copies @ bias[observations.batches] / copies.sum()))
         # A sample that is far noisier than the rest may not share their platform at all.
         votes = copies * np.minimum(1, 2 / variances.samples)
         votes *= np.minimum(1, constants.MAX_VOTES / np.bincount(observations.batches, votes))[observations.batches]
@@ -69,9 +81,11 @@ def learn_cohort(panel: Panel, observations: Observations, expected: Floats) -> 
         # The first step's residuals are those of the guess, and would pass for noise.
         if n_steps > 1:
             variances = variances.towards(update_cohort(objective, step, point, copies), _pace(n_steps))
-        if converged := bool(n_steps > 3 and _moved(objective.prediction, prediction, votes) < COHORT_TOLERANCE):
+        converged = n_steps >= _SETTLING_STEPS and _moved(objective.prediction, prediction, votes) < COHORT_TOLERANCE
+        if converged:
             break
-    return Cohort(point, variances, expected, step.shared_covariance, step.batch_covariance, curvature, converged)
+    covariances = step.shared_covariance, step.batch_covariance
+    return Cohort(panel, point, variances, expected, *covariances, curvature, converged)
 
 
 def _moved(before: Prediction, after: Prediction, votes: Floats) -> float:
@@ -81,21 +95,21 @@ def _moved(before: Prediction, after: Prediction, votes: Floats) -> float:
     return float(step.sum() / (apart.sum() + 2 * _LEAST_DISTANCE))
 
 
-def _first_guess(panel: Panel, observations: Observations, expected: Floats, votes: Floats) -> tuple[Point, Variances]:
+def _first_guess(panel: Panel, observations: Observations, expected: Floats) -> tuple[Point, Variances]:
     """Give each sample the expected composition, and call the mean of what that leaves the bias."""
     batches, n = observations.batches, observations.batches.max() + 1
     start = expected.copy()
     # Markers lead at first, so that weak contrasts cannot make outliers of them.
-    start[panel.blocks[3]] /= 2
+    start[TRANSFERS] /= 2
     point = Point(
         np.tile(start, (len(batches), 1)), np.tile(start, (n, 1)), np.zeros((n, len(panel.genes)), np.float32)
     )
     prediction = Prediction.at(point, panel, batches)
-    pseudocounts = observations.pseudocounts(panel)
+    pseudocounts = observations.pseudocounts()
     residuals = np.log((observations.values + pseudocounts) / (prediction.expression + pseudocounts))
-    members = votes * (batches == np.arange(n)[:, None])
-    bias = (members / members.sum(axis=1, keepdims=True)).astype(np.float32) @ residuals
-    return replace(point, bias=bias), first_variances(panel, residuals - bias[batches], bias, prediction.weights)
+    bias = observations.batch_means(residuals)
+    residuals -= of_batch(bias, batches)
+    return replace(point, bias=bias), first_variances(panel, residuals, bias, prediction.weights)
 
 
 def no_cohort(panel: Panel, expected: Floats) -> Cohort:
@@ -106,17 +120,16 @@ def no_cohort(panel: Panel, expected: Floats) -> Cohort:
     variances, n = replace(variances, samples=1 / variances.genes[:1]), len(expected)
     # The sample differs from its unseen cohort, and that from the reference: in its shapes, perhaps by much.
     spread = 2 * variances.spread
-    spread[panel.blocks[1]] *= 2
+    spread[panel.blocks.shapes] *= 2
     variances = replace(variances, spread=spread, local=spread[None])
     point = Point(expected[None], expected[None], nothing)
-    return Cohort(
-        point, variances, expected, np.zeros((n, n)), np.zeros((1, n - N_TRANSFERS, n - N_TRANSFERS)), None, True
-    )
+    covariances = np.zeros((n, n)), np.zeros((1, n - N_TRANSFERS, n - N_TRANSFERS))
+    return Cohort(panel, point, variances, expected, *covariances, None, True)
 
 
-def fit_samples(panel: Panel, observations: Observations, cohort: Cohort, starts: Ints, *, own: bool) -> SampleFits:
+def fit_samples(observations: Observations, cohort: Cohort, starts: Ints, *, own: bool) -> SampleFits:
     """Fit each sample given what the cohort shares, from the fit of the cohort's sample `starts`, perhaps its `own`."""
-    n_samples, n = len(observations), panel.n_parameters
+    panel, n_samples, n = cohort.panel, len(observations), cohort.panel.n_parameters
     point, variances, rows = cohort.point.of(starts), cohort.variances.of(starts), np.arange(n_samples)
     fits = SampleFits(
         np.empty((n_samples, n)),

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,22 @@ from cpm._density import constants
 from cpm._density.mixture import Mixture
 from cpm._density.profiles import Profiles
 from cpm._density.transfer import N_TRANSFERS, Contrasts
-from cpm._types import Floats, Ints
+from cpm._types import Floats, Ints, Mask
 
 # The shares of these classes follow the library's preparation. They also differ a little between states.
 _CLASSES = (re.compile(r"\bRP[LS](\d+[ALXY]?\d?|P\d|A)(\s|$)"), re.compile(r"\bMT-"))
 # They move by about this many times as much as the patterns of unit variance.
 _CLASS_SCALE = 3
+# Foreign genes keep this share of their weight, so that their bias and noise stay defined.
+_FOREIGN_WEIGHT = 0.01
+
+
+class Blocks(NamedTuple):
+    """Where a sample's own parameters lie."""
+
+    abundances: slice
+    shapes: slice
+    factors: slice
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Panel:
     baseline: Floats  # each gene's mean over the types, which does not depend on how many cells each has
     low: float  # its low quantile over all shared genes
     weights: Floats
+    foreign: Mask  # which genes the cohort has shown to come from other cells
     factors: Floats  # factors x genes: a constant for the depth, a trend and a bend with the level, and classes
     # Types x genes: the variance of a type's expression from the reference's noise, and from one donor to the next.
     noise_variance: Floats
@@ -57,23 +69,29 @@ class Panel:
             baseline[genes],
             float(np.quantile(baseline, constants.DETECTION_QUANTILE)),
             (weights / weights.max()).astype(np.float32),
+            np.zeros(len(genes), bool),
             _factors(baseline[genes], [names[gene] for gene in genes]),
             np.pad(profiles.noise_variance[:, genes], ((0, 1), (0, 0))),
             np.vstack([donor_variance[:, genes], unknown_variance]),
             None if control is None else control[genes],
         )
 
+    def with_foreign(self, genes: Ints) -> "Panel":
+        """Take the say from more of the chosen genes."""
+        new = np.isin(np.arange(len(self.genes)), genes) & ~self.foreign
+        weights = np.where(new, np.float32(_FOREIGN_WEIGHT) * self.weights, self.weights)
+        return replace(self, weights=weights, foreign=self.foreign | new)
+
     @cached_property
-    def blocks(self) -> tuple[slice, slice, slice, slice]:
-        """Where a sample's parameters hold its abundances, shapes and factors, and the cohort's transfers."""
+    def blocks(self) -> Blocks:
+        """The parts of a sample's own parameters."""
         types, states = self.mixture.n_types, self.mixture.n_parameters
-        own = states + len(self.factors)
-        return slice(0, types), slice(types, states), slice(states, own), slice(own, own + N_TRANSFERS)
+        return Blocks(slice(0, types), slice(types, states), slice(states, states + len(self.factors)))
 
     @property
     def n_parameters(self) -> int:
         """The length of a sample's parameters."""
-        return self.blocks[-1].stop
+        return self.blocks.factors.stop + N_TRANSFERS
 
 
 def _relevance(mixture: Mixture, profiles: Profiles, baseline: Floats, variance: Floats) -> Floats:

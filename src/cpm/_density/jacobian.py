@@ -17,10 +17,10 @@ class Jacobian:
 
     def __init__(self, objective: Objective, *, with_transfers: bool = True) -> None:
         self.objective, self.panel, self.at = objective, objective.panel, objective.prediction
-        _, _, self.factors, self.transfer = self.panel.blocks
-        weights, moving = self.at.weights.astype(np.float32), self.panel.contrasts.weak if with_transfers else ()
+        self.factors, moving = self.panel.blocks.factors, self.panel.contrasts.weak if with_transfers else ()
+        weights = self.at.weights.astype(np.float32)
         self.by_transfer = {
-            self.transfer.start + k: weights @ (weak * self.at.profiles) for k, weak in enumerate(moving)
+            column: weights @ (weak * self.at.profiles) for column, weak in enumerate(moving, self.factors.stop)
         }
 
     def times(self, step: Floats) -> Floats:
@@ -43,7 +43,7 @@ class Jacobian:
 
     def information(self, coupling: Floats | None = None) -> Floats:
         """Return each sample's information. Add to batches x parameters x genes `coupling` that with the bias."""
-        objective, n = self.objective, self.transfer.start + len(self.by_transfer)
+        objective, n = self.objective, self.factors.stop + len(self.by_transfer)
         (n_samples, n_genes), root = objective.residuals.shape, np.sqrt(objective.precision)
         information, size = np.empty((n_samples, n, n), np.float32), max(1, _CACHED_VALUES // (n * n_genes))
         with_bias = root * objective.visibility * objective.votes.astype(np.float32)[:, None]

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpm._density.breadth import breadth_gradient
 from cpm._density.curvature import Curvature, free_information
 from cpm._density.jacobian import Jacobian
 from cpm._density.linalg import inverse, row_dots
-from cpm._density.objective import Objective, Point, Prediction, of_batch
-from cpm._density.transfer import TRANSFERS
+from cpm._density.objective import Objective, Point, Prediction
+from cpm._density.observations import of_batch
+from cpm._density.occam import occam_gradient
+from cpm._density.transfer import OWN, TRANSFERS
 from cpm._types import Floats
 
 # Damping in proportion to the gradient limits a step to about the inverse of this, and vanishes at the optimum.
@@ -44,13 +45,13 @@ def sample_step(objective: Objective, covariance: Floats | None = None) -> Sampl
     """Step each sample, with what the cohort shares held fixed. A nearby point's `covariance` saves measuring it."""
     jacobian, point, local = Jacobian(objective, with_transfers=False), objective.point, objective.variances.local
     gradient = jacobian.transposed_times(objective.precision * objective.sensitivity * objective.residuals)
-    gradient -= (point.parameters - point.centre[objective.batches]) / local
-    own, change, information = slice(jacobian.transfer.start), np.zeros_like(gradient), None
+    gradient -= point.deviations(objective.batches) / local
+    change, information = np.zeros_like(gradient), None
     if covariance is None:
-        precision = (1 / local + _damping(objective, gradient))[:, own]
+        precision = (1 / local + _damping(objective, gradient))[:, OWN]
         covariance = inverse(jacobian.information(), precision)
         information = free_information(covariance, precision)
-    change[:, own] = (covariance @ gradient[:, own, None])[..., 0]
+    change[:, OWN] = (covariance @ gradient[:, OWN, None])[..., 0]
     decrement = row_dots(change, gradient)
     # Another point's damping may be too weak for this one.
     change /= np.maximum(_DAMPING * np.abs(change).max(axis=1, keepdims=True), 1)
@@ -78,16 +79,17 @@ def cohort_step(objective: Objective, curvature: Curvature | None) -> CohortStep
         bias = (by_batch @ (pull * expression) + priors[0]) * bias_variance
         centre = (objective.pooled(stiffness * deviations) + priors[1]) * centre_variance
         pull -= with_bias * of_batch(bias, batches)
-        return bias, centre, votes * (jacobian.transposed_times(pull) - stiffness * (deviations - centre[batches]))
+        prior = stiffness * (deviations - of_batch(centre, batches))
+        return bias, centre, votes * (jacobian.transposed_times(pull) - prior)
 
     bias, centre, gradient = follow(
         scaling * objective.residuals,
-        point.parameters - point.centre[batches],
+        point.deviations(batches),
         -objective.bias_precision * point.bias,
         (objective.expected - point.centre) / variances.centre,
     )
-    breadth = breadth_gradient(objective.panel.mixture, objective.prediction.weights, objective.known_shapes)
-    gradient[:, objective.panel.blocks[1]] -= votes * breadth
+    occam = occam_gradient(objective.panel.mixture, objective.prediction.weights, objective.known)
+    gradient[:, : occam.shape[1]] -= votes * occam
     damping, rigid = _damping(objective, gradient / votes), np.zeros_like(gradient)
     # A transfer that is pushed against its bound stays there.
     held = (point.parameters[0, TRANSFERS] == (gradient[:, TRANSFERS].sum(axis=0) > 0)) | (curvature is not None)
@@ -116,8 +118,8 @@ def cohort_step(objective: Objective, curvature: Curvature | None) -> CohortStep
 
 def _damping(objective: Objective, gradient: Floats) -> Floats:
     """Damp the abundances and shapes, in which the model is far from linear."""
-    (abundances, shapes, _, _), mixture, point = objective.panel.blocks, objective.panel.mixture, objective.point
-    from_genes = gradient + (point.parameters - point.centre[objective.batches]) / objective.variances.local
+    (abundances, shapes, _), mixture, point = objective.panel.blocks, objective.panel.mixture, objective.point
+    from_genes = gradient + point.deviations(objective.batches) / objective.variances.local
     damping, members = np.zeros_like(gradient), mixture.type_of_shape[:, None] == np.arange(mixture.n_types)
     # The pull of the genes on a type that is all but absent is curvature too, which Gauss-Newton leaves out.
     damping[:, abundances] = np.maximum(_DAMPING * np.abs(gradient), -from_genes)[:, abundances]

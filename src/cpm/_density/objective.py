@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from cpm._density import constants
-from cpm._density.breadth import breadth_loss
 from cpm._density.genes import Panel
-from cpm._density.observations import Observations
+from cpm._density.observations import Observations, of_batch
+from cpm._density.occam import occam_loss
 from cpm._density.transfer import TRANSFERS
 from cpm._types import Floats, Ints, Mask
 
@@ -33,6 +33,10 @@ class Point:
         parameters[:, TRANSFERS] = transfers
         return Point(parameters, centre, self.bias + shared * step.bias)
 
+    def deviations(self, batches: Ints) -> Floats:
+        """Return each sample's difference from its centre."""
+        return self.parameters - of_batch(self.centre, batches)
+
     def of(self, rows: Ints | Mask) -> "Point":
         """Keep only some samples."""
         return replace(self, parameters=self.parameters[rows])
@@ -55,9 +59,13 @@ class Variances:
         """Keep only some samples."""
         return replace(self, samples=self.samples[rows], local=self.local[rows])
 
-    def determined(self, information: Floats | float) -> Floats:
-        """Return samples x parameters: the share of each prior variance that the genes' `information` removes."""
-        return 1 - 1 / (1 + information * self.local)
+    def determined(self, information: Floats | float, votes: Floats | None = None) -> Floats:
+        """Return samples x parameters: the share of each prior variance that the genes' `information` removes.
+
+        Samples with `votes` also move the centre, which takes that part of their difference from it.
+        """
+        known = 1 - 1 / (1 + information * self.local)
+        return known if votes is None else known * (1 - votes / votes.sum())[:, None]
 
     def towards(self, other: "Variances", share: float) -> "Variances":
         """Go a share of the way to other variances, on the log scale."""
@@ -80,7 +88,7 @@ class Prediction:
         if profiles is None:
             profiles = panel.contrasts.profiles(point.parameters[0, TRANSFERS])
         weights = panel.mixture.weights(point.parameters)
-        gain = point.parameters[:, panel.blocks[2]].astype(np.float32) @ panel.factors
+        gain = point.parameters[:, panel.blocks.factors].astype(np.float32) @ panel.factors
         gain += of_batch(point.bias, batches)
         return cls(profiles, weights, weights.astype(np.float32) @ profiles, np.exp(np.clip(gain, -20, 20, out=gain)))
 
@@ -106,7 +114,7 @@ class Objective:
         self.information = information  # of the genes on each parameter, as last measured
         self.panel, self.batches, self.expected, self.votes = panel, observations.batches, expected, votes
         self.variances, self.point, self.prediction = variances, point, prediction
-        self.pseudocounts = observations.pseudocounts(panel, prediction.gain)
+        self.pseudocounts = observations.pseudocounts(prediction.gain)
         self.observed = observations.values + self.pseudocounts
         fitted = prediction.gain * prediction.expression + self.pseudocounts
         self.residuals = np.log(self.observed / fitted)
@@ -134,10 +142,9 @@ class Objective:
         return _student_precision(self.point.bias, self.bias_variance) * self.panel.weights
 
     @cached_property
-    def known_shapes(self) -> Floats:
-        """Samples x shape coefficients: how far the genes determine each sample's difference from the centre."""
-        known = self.variances.determined(self.information)[:, self.panel.blocks[1]]
-        return known * (1 - self.votes / self.votes.sum())[:, None]
+    def known(self) -> Floats:
+        """Samples x abundances and shapes: how far the genes determine each sample's difference from the centre."""
+        return self.variances.determined(self.information, self.votes)[:, : self.panel.mixture.n_parameters]
 
     @cached_property
     def by_batch(self) -> Floats:
@@ -146,7 +153,7 @@ class Objective:
 
     def pooled(self, values: Floats) -> Floats:
         """Return batches x parameters: sums over the samples that share each centre, counted by their votes."""
-        sums, factors = np.tile(self.votes @ values, (len(self.point.centre), 1)), self.panel.blocks[2]
+        sums, factors = np.tile(self.votes @ values, (len(self.point.centre), 1)), self.panel.blocks.factors
         sums[:, factors] = self.by_batch @ values[:, factors]
         return sums
 
@@ -155,21 +162,16 @@ class Objective:
         residuals = self.residuals
         if prediction is not self.prediction:
             residuals = np.log(self.observed / (prediction.gain * prediction.expression + self.pseudocounts))
-        prior = ((point.parameters - point.centre[self.batches]) ** 2 / self.variances.local).sum(axis=1) / 2
+        prior = (point.deviations(self.batches) ** 2 / self.variances.local).sum(axis=1) / 2
         return _student_loss(residuals, self.noise_variance) @ self.panel.weights + prior
 
     def of_cohort(self, point: Point, prediction: Prediction) -> float:
         """Return the whole objective."""
-        squares, factors = (point.centre - self.expected) ** 2 / self.variances.centre, self.panel.blocks[2]
+        squares, factors = (point.centre - self.expected) ** 2 / self.variances.centre, self.panel.blocks.factors
         centre = (squares[0].sum() + squares[1:, factors].sum()) / 2
         bias = (_student_loss(point.bias, self.bias_variance) @ self.panel.weights).sum(dtype=np.float64)
-        breadth = breadth_loss(self.panel.mixture, prediction.weights, self.known_shapes)
-        return float(self.votes @ (self.of_samples(point, prediction) + breadth) + bias + centre)
-
-
-def of_batch(values: Floats, batches: Ints) -> Floats:
-    """Return each sample's row of `values`, or the only row, which broadcasts."""
-    return values if len(values) == 1 else values[batches]
+        occam = occam_loss(self.panel.mixture, prediction.weights, self.known)
+        return float(self.votes @ (self.of_samples(point, prediction) + occam) + bias + centre)
 
 
 def _student_loss(errors: Floats, variance: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Bulk samples in the model's units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Observations:
     values: Floats
     limits: Floats
     batches: Ints
+    baseline: Floats
 
     @classmethod
     def of(cls, bulk: Floats, batches: Ints, panel: Panel) -> "Observations":
@@ -30,26 +32,48 @@ class Observations:
         # Where no gene is rare, as in a targeted panel, a low quantile is expression that the reference shows too.
         background = np.minimum(limits - np.minimum(lows, panel.low), most := np.median(panel.baseline) / 2)
         limits = np.minimum(limits, most)
-        return cls(np.maximum(values * factor[:, None] - background[:, None], 0), limits[:, None], batches)
+        values = np.maximum(values * factor[:, None] - background[:, None], 0)
+        return cls(values, limits[:, None], batches, panel.baseline)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Ints | Mask) -> "Observations":
-        return Observations(self.values[rows], self.limits[rows], self.batches[rows])
+        return Observations(self.values[rows], self.limits[rows], self.batches[rows], self.baseline)
 
-    def pseudocounts(self, panel: Panel, gain: Floats | float = 1.0) -> Floats:
+    def pseudocounts(self, gain: Floats | float = 1.0) -> Floats:
         """Return what pads samples x genes before their logs, given the platform's gain."""
-        return constants.PSEUDOCOUNT * panel.baseline * gain + 2 * self.limits
+        return constants.PSEUDOCOUNT * self.baseline * gain + 2 * self.limits
 
-    def logs(self, panel: Panel) -> Floats:
-        """Return padded logs, to compare samples by."""
-        return np.log(1 + (self.values + self.limits) / panel.baseline, dtype=np.float64)
+    @cached_property
+    def logs(self) -> Floats:
+        """Padded logs, to compare samples by."""
+        return np.log(1 + (self.values + self.limits) / self.baseline).astype(np.float64)
 
-    def votes(self, panel: Panel) -> Floats:
-        """Return 1 for each sample, or less where it has near copies."""
-        logs = self.logs(panel)
+    @cached_property
+    def copies(self) -> Floats:
+        """1 for each sample, or its share of that where it has near copies."""
+        logs = self.logs
         return 1 / np.exp(-squared_distances(logs, logs) / (logs.shape[1] * constants.REPLICATE_SD**2)).sum(axis=1)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of the differences between samples of the same batch."""
+        return float(self.copies.sum() - len(np.unique(self.batches)))
+
+    def batch_means(self, values: Floats) -> Floats:
+        """Return batches x genes: the mean of samples x genes `values`, in which near copies count once."""
+        members = self.copies * (self.batches == np.arange(self.batches.max() + 1)[:, None])
+        return (members / members.sum(axis=1, keepdims=True)).astype(np.float32) @ values
+
+    def centred(self, values: Floats) -> Floats:
+        """Return samples x genes `values` without the mean of each sample's batch."""
+        return values - of_batch(self.batch_means(values), self.batches)
+
+
+def of_batch(values: Floats, batches: Ints) -> Floats:
+    """Return each sample's row of `values`, or the only row, which broadcasts."""
+    return values if len(values) == 1 else values[batches]
 
 
 def _low_values(bulk: Floats) -> Floats:

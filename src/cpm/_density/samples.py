@@ -11,6 +11,7 @@ from cpm._density.fit import Cohort, fit_samples, learn_cohort, no_cohort
 from cpm._density.genes import Panel
 from cpm._density.linalg import diagonals
 from cpm._density.observations import Observations
+from cpm._density.profiles import Profiles
 from cpm._density.space import squared_distances
 from cpm._parallel import Workers
 from cpm._stats.groups import equal_shares, members
@@ -40,7 +41,8 @@ class Fitted:
 
 def fit_all(
     panel: Panel,
-    diagnose: Diagnosis,
+    profiles: Profiles,
+    control: Floats | None,
     bulk: Floats,
     batches: Ints,
     expected: Floats,
@@ -57,11 +59,12 @@ def fit_all(
         chosen = order[_spread_over(batches[order], min(MAX_LEARNING_SAMPLES, at_once))]
         learned = Observations.of(bulk[chosen], batches[chosen], panel)
         cohort = learn_cohort(panel, learned, expected)
-        agreement = variation_r(panel, learned, cohort.point.parameters)
+        agreement = variation_r(cohort.panel, learned, cohort.point.parameters)
     exemplars = np.zeros(len(bulk), bool)
     exemplars[order[_evenly(len(bulk), min(_MAX_EXEMPLARS, at_once // 2))]] = True
     tasks = _Tasks(min(_TASK_SAMPLES, at_once), order, bulk, batches, exemplars)
-    parts = list(workers.map(_fit, tasks, panel, cohort, learned, diagnose, description="Fitting samples"))
+    diagnose = Diagnosis.of(cohort.panel, profiles, control)
+    parts = list(workers.map(_fit, tasks, cohort, learned, diagnose, description="Fitting samples"))
 
     def gather(arrays: list[Floats], rows: Ints = order) -> Floats:
         return np.concatenate(arrays)[np.argsort(rows)]
@@ -78,17 +81,15 @@ def fit_all(
     )
 
 
-def _fit(
-    task: tuple[Floats, Ints, Mask], panel: Panel, cohort: Cohort, learned: Observations | None, diagnose: Diagnosis
-) -> Fitted:
-    bulk, batches, exemplars = task
+def _fit(task: tuple[Floats, Ints, Mask], cohort: Cohort, learned: Observations | None, diagnose: Diagnosis) -> Fitted:
+    (bulk, batches, exemplars), panel = task, cohort.panel
     observations = Observations.of(bulk, batches, panel)
     starts, own = np.zeros(len(bulk), np.intp), False
     if learned is not None:
-        distances = squared_distances(observations.logs(panel), learned.logs(panel))
+        distances = squared_distances(observations.logs, learned.logs)
         starts = np.where(batches[:, None] == learned.batches, distances, np.inf).argmin(axis=1)
         own = np.array_equal(learned.values[starts], observations.values)
-    fits = fit_samples(panel, observations, cohort, starts, own=own)
+    fits = fit_samples(observations, cohort, starts, own=own)
     states = slice(panel.mixture.n_parameters)
     of_parameters = (fits.covariance + cohort.batch_covariance[batches])[:, states, states]
     covariances = panel.mixture.log_fractions(fits.parameters, of_parameters)

@@ -29,7 +29,7 @@ def expected_sizes(
 ) -> tuple[Floats, Floats]:
     """Return the sizes, given those `counted` on a platform this `unlike`; and the covariance of their logs."""
     known, variance = slice(len(counted)), constants.CELL_SIZE_SD**2
-    if cohort.curvature is None:
+    if cohort.independent:
         return counted, variance * np.eye(len(counted))
     rna, spread = cohort.point.centre[0, known], cohort.variances.spread[known] / n_samples
     change, removed = _pull_of_reference(rna, counted, n_cells, unlike**2 * variance, spread)

@@ -11,9 +11,9 @@ import numpy as np
 from cpm._density import constants
 from cpm._types import Floats
 
-# One for the weak contrasts within types, and one for those between them. They end each sample's parameters.
+# One for the weak contrasts within types, and one for those between them. They follow each sample's own parameters.
 N_TRANSFERS = 2
-TRANSFERS = slice(-N_TRANSFERS, None)
+OWN, TRANSFERS = slice(-N_TRANSFERS), slice(-N_TRANSFERS, None)
 
 
 @dataclass(frozen=True)

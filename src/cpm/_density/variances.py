@@ -14,7 +14,9 @@ from cpm._density import constants
 from cpm._density.genes import Panel
 from cpm._density.linalg import cholesky, diagonals, inverse
 from cpm._density.newton import CohortStep
-from cpm._density.objective import Objective, Point, Variances, of_batch
+from cpm._density.objective import Objective, Point, Variances
+from cpm._density.observations import of_batch
+from cpm._density.transfer import TRANSFERS
 from cpm._types import Floats
 
 _FLAT = 100.0
@@ -36,10 +38,10 @@ class Groups:
     @classmethod
     def of_samples(cls, panel: Panel) -> "Groups":
         """Group the differences of samples from their centre."""
-        (abundances, shapes, factors, transfer), n = panel.blocks, panel.mixture.n_types
+        (abundances, shapes, factors), n = panel.blocks, panel.mixture.n_types
         group, start = np.full(panel.n_parameters, -1), np.full(panel.n_parameters, constants.SAMPLE_SD**2, float)
         group[abundances], group[shapes], group[factors] = np.arange(n), n + panel.mixture.type_of_shape, 2 * n
-        start[factors], start[transfer] = constants.FACTOR_SD**2, _TRANSFER_VARIANCE
+        start[factors], start[TRANSFERS] = constants.FACTOR_SD**2, _TRANSFER_VARIANCE
         group[factors.start], start[factors.start] = -1, _FLAT
         members = (group[:, None] == np.arange(2 * n + 1)).astype(float)
         return cls(members, start, np.ones_like(start), (slice(n), slice(n, 2 * n)))
@@ -47,7 +49,7 @@ class Groups:
     @classmethod
     def of_centre(cls, panel: Panel) -> "Groups":
         """Group the differences of the centre from what is expected."""
-        groups, shapes, mixture = cls.of_samples(panel), panel.blocks[1], panel.mixture
+        groups, shapes, mixture = cls.of_samples(panel), panel.blocks.shapes, panel.mixture
         groups.start[mixture.n_types - 1] = constants.UNKNOWN_SD**2
         # The bias hides fine detail in the centre, so a wide prior there would only admit noise.
         totals = np.bincount(mixture.type_of_shape, mixture.spectrum**2)
@@ -106,7 +108,7 @@ def update_samples(objective: Objective, point: Point, information: Floats) -> V
     """Update each sample's noise, and its place in the priors' tails, given the genes' `information`."""
     variances = objective.variances
     noise = (_noise_squares(objective) / variances.genes).mean(axis=1)
-    deviations, known = point.parameters - point.centre[objective.batches], variances.determined(information)
+    deviations, known = point.deviations(objective.batches), variances.determined(information)
     local = Groups.of_samples(objective.panel).local(variances.spread, deviations, known)
     return replace(variances, samples=np.maximum(noise, 1 / _MAX_TRUST), local=local)
 
@@ -120,8 +122,8 @@ def update_cohort(objective: Objective, step: CohortStep, point: Point, copies: 
     order = np.argsort(noise)
     noise = np.maximum(noise / noise[order[np.searchsorted(np.cumsum(copies[order]), total / 2)]], 1 / _MAX_TRUST)
 
-    groups, deviations = Groups.of_samples(panel), point.parameters - point.centre[objective.batches]
-    known = variances.determined(step.curvature.of_parameters) * (1 - copies / total)[:, None]
+    groups, deviations = Groups.of_samples(panel), point.deviations(objective.batches)
+    known = variances.determined(step.curvature.of_parameters, copies)
     spread = groups.spread(variances.spread, deviations, known, copies)
     return Variances(
         _moderated(objective, (copies / noise).astype(np.float32) @ squares / total, total),
@@ -151,7 +153,7 @@ def _centre(objective: Objective, step: CohortStep, point: Point) -> tuple[Float
     known = np.clip(1 - posterior / variances.centre, 0, 1)[None]
     offsets = np.sqrt(((point.centre - objective.expected) ** 2).mean(axis=0, keepdims=True))
     spread = groups.spread(variances.centre_spread, offsets, known, np.ones(1))
-    abundances, shapes, _, _ = objective.panel.blocks
+    abundances, shapes, _ = objective.panel.blocks
     spread[abundances] = groups.start[abundances]
     if shapes.stop > shapes.start:
         # Half a step, on the log scale, since the estimate lags behind its prior.
@@ -165,7 +167,7 @@ def _shift_variance(objective: Objective, step: CohortStep, point: Point, sampli
 
     `sampling` is the variance of the samples' mean about their centre.
     """
-    shapes, scales = objective.panel.blocks[1], np.square(constants.COHORT_SHAPE_SDS)
+    shapes, scales = objective.panel.blocks.shapes, np.square(constants.COHORT_SHAPE_SDS)
     relative, current = Groups.of_centre(objective.panel).relative[shapes], objective.variances.centre[shapes]
     precision = inverse(step.shared_covariance[shapes, shapes], 0)
     pull = precision @ (point.centre[0, shapes] * (1 + sampling[shapes] / current))
