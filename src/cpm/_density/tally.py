@@ -10,8 +10,12 @@ from cpm._density.donors import donor_pools, donor_variance
 from cpm._density.space import Space
 from cpm._density.statistics import Statistics
 from cpm._errors import InputValueError
+from cpm._stats.groups import in_order
 from cpm._stats.kernel import kernel
+from cpm._stats.prefetch import prefetch
 from cpm._types import Floats, Ints
+
+_PREFETCH_PERIOD, _CACHE_LINE_VALUES = 8, 16
 
 
 class Labels(NamedTuple):
@@ -56,12 +60,13 @@ class Tally:
         indices, indptr = (
             array.astype(np.int32, copy=False).view(np.uint32) for array in (block.indices, block.indptr)
         )
-        if indices.max(initial=0) >= len(self.copy_of) or indptr.max() > min(len(indices), len(block.data)):
-            raise InputValueError("The reference's sparse matrix is corrupt: it points past its end. Save it again.")
         sizes, merged = np.zeros(len(anchors)), np.zeros(len(self.genes) - len(self.copy_of), np.float32)
         # Cells go by anchor, so that the rows being added to stay in the cache.
-        order, types = np.argsort(anchors, kind="stable"), self.type_of_anchor[anchors]
-        _add(block.data, indices, indptr, order, anchors, types, self.copy_of, merged, self.sums, self.squares, sizes)
+        order, types = in_order(anchors), self.type_of_anchor[anchors]
+        if indptr.max() > min(len(indices), len(block.data)) or not _add(
+            block.data, indices, indptr, order, anchors, types, self.copy_of, merged, self.sums, self.squares, sizes
+        ):
+            raise InputValueError("The reference's sparse matrix is corrupt: it points past its end. Save it again.")
         for sums, groups in ((self.batch_sums, labels.batches), (self.pool_sums, labels.pools)):
             if len(sums):
                 _add_rows(block.data, indices, indptr, np.where(anchors < 0, -1, groups), sums)
@@ -124,17 +129,31 @@ def _add(
     sums: Floats,
     squares: Floats,
     sizes: Floats,
-) -> None:
-    for row in order:
+) -> bool:
+    """Return False at the first column that the matrix does not have."""
+    anchor, next_sums = -1, 0
+    for turn in range(len(order)):
+        row, next_entries = order[turn], np.intp(indptr[order[min(turn + 1, len(order) - 1)]])
         values, columns = data[indptr[row] : indptr[row + 1]], indices[indptr[row] : indptr[row + 1]]
-        size = 0.0
+        size, last_column = 0.0, np.uint32(0)
         for entry in range(len(values)):
             size += values[entry]
+            last_column = max(last_column, columns[entry])
+        if last_column >= len(copy_of):
+            return False
         sizes[row] = size
         if anchors[row] < 0 or size == 0:
             continue
-        anchor_sums, type_squares, inverse = sums[anchors[row]], squares[types[row]], 1 / size
+        if anchors[row] != anchor:
+            anchor, next_sums = anchors[row], (anchors[row] + 1) * sums.shape[1]
+        anchor_sums, type_squares, inverse = sums[anchor], squares[types[row]], 1 / size
         for entry in range(len(values)):
+            # Waiting for the next cell's entries and the next anchor's sums would take a third of the time.
+            if entry % _PREFETCH_PERIOD == 0:
+                prefetch(data, next_entries + entry)
+                prefetch(indices, next_entries + entry)
+                prefetch(sums, next_sums)
+                next_sums += _CACHE_LINE_VALUES
             column, value = columns[entry], values[entry]
             anchor_sums[column] += value
             type_squares[column] += inverse * value * value
@@ -146,6 +165,7 @@ def _add(
                 anchor_sums[len(copy_of) + gene] += merged[gene]
                 type_squares[len(copy_of) + gene] += inverse * merged[gene] * merged[gene]
                 merged[gene] = 0
+    return True
 
 
 @kernel

@@ -37,7 +37,7 @@ class _StoredRows:
             return self.node[self.rows]
         # Three plain reads take a third of the time of anndata's general slicing.
         indptr = self.node["indptr"][self.rows.start : self.rows.stop + 1]
-        data, indices = (_read_range(self.node[name], indptr[0], indptr[-1], buffers) for name in ("data", "indices"))
+        data, indices = (_read_range(self.node, name, indptr[0], indptr[-1], buffers) for name in ("data", "indices"))
         return _csr(data, indices, indptr, self.n_columns)
 
 
@@ -58,9 +58,13 @@ def _column_strips(matrix: Any) -> Iterator[Any]:
     return (_StoredRows(matrix.group, slice(*edge), matrix.shape[0]).read({}).T for edge in edges)
 
 
-def _read_range(array: Any, start: int, stop: int, buffers: dict[str, Any]) -> Any:
-    if not isinstance(array, h5py.Dataset) or start == stop:
-        return array[start:stop]
+def _read_range(group: Any, name: str, start: int, stop: int, buffers: dict[str, Any]) -> Any:
+    if not isinstance(group, h5py.Group) or start == stop:
+        return group[name][start:stop]
+    # Each chunk is read once, so HDF5's cache would only copy it once more.
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    access.set_chunk_cache(0, 0, 1)
+    array = h5py.Dataset(h5py.h5d.open(group.id, name.encode(), access))
     # Fresh memory for every block would cost as much as reading it.
     if len(buffers.get(array.name, ())) < stop - start:
         buffers[array.name] = np.empty((stop - start) * 9 // 8, array.dtype)
@@ -75,6 +79,14 @@ def _csr(data: Any, indices: Any, indptr: Any, n_columns: int) -> sparse.csr_arr
     block.data, block.indices = data, indices if indices.dtype in (np.int32, np.int64) else indices.astype(np.int32)
     block.indptr = (indptr - indptr[0]).astype(block.indices.dtype)
     return block
+
+
+def compressed(block: np.ndarray) -> sparse.csr_array:
+    """Return the values that are not zero, several times as fast as SciPy's constructor."""
+    entries, starts = np.flatnonzero(block != 0), np.arange(len(block) + 1) * block.shape[1]
+    indptr = np.searchsorted(entries, starts)
+    columns = entries - np.repeat(starts[:-1], np.diff(indptr))
+    return _csr(block.take(entries), columns.astype(np.int32), indptr, block.shape[1])
 
 
 def by_rows(matrix: Any) -> Any:
@@ -137,7 +149,7 @@ def load_sparse(pointer: Any, buffers: dict[str, Any] | None = None) -> sparse.c
     """Read what `point_at` refers to as float32 rows, which may share memory with the source."""
     block = load(pointer, buffers)
     if not sparse.issparse(block):
-        return sparse.csr_array(np.asarray(block, np.float32))
+        return compressed(np.asarray(block, np.float32))
     block = block.tocsr()
     return _csr(block.data.astype(np.float32, copy=False), block.indices, block.indptr, block.shape[1])
 

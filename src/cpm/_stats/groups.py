@@ -6,12 +6,16 @@ from scipy import sparse
 from cpm._types import Ints
 
 
+def in_order(labels: Ints) -> Ints:
+    """Return the rows by label, from -1 up, and those of one label in ascending order."""
+    # NumPy sorts short integers in linear time.
+    return np.argsort(labels.astype(np.min_scalar_type(-1 - labels.max(initial=0))), kind="stable")
+
+
 def members(labels: Ints, n_labels: int = 0) -> list[Ints]:
     """List the rows, in ascending order, of each label 0, 1, ...: at least `n_labels` lists. Label -1 is in none."""
     counts = np.bincount(labels + 1, minlength=n_labels + 1)
-    # NumPy sorts short integers in linear time.
-    order = np.argsort(labels.astype(np.min_scalar_type(-len(counts))), kind="stable")
-    return [*np.split(order, np.cumsum(counts)[:-1])[1:]]
+    return [*np.split(in_order(labels), np.cumsum(counts)[:-1])[1:]]
 
 
 def membership(labels: Ints) -> tuple[Ints, sparse.csr_array]:
