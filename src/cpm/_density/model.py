@@ -11,10 +11,14 @@ from cpm._density.space import Space, by_type, matern
 from cpm._limits import check_size
 from cpm._model import CellGroups, GroupExpression, GroupSums, Resolution
 from cpm._parallel import Workers
+from cpm._stats.exponential import exp
+from cpm._stats.kernel import kernel
 from cpm._types import Floats, Ints
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 2048
+_CACHED_VALUES = 2**16
 _TASK_VALUES = 2**23
+_MAX_LOG = np.float32(60)  # Keeps ratios of fractions finite.
 
 
 @dataclass(frozen=True)
@@ -103,16 +107,22 @@ class Model:
 
     def from_patterns(self, type_: int, patterns: Floats, samples: Ints | slice) -> Floats:
         """Return points x samples of the map, given the points' patterns."""
-        logs = patterns @ self.shapes[samples, self.shape_columns(type_)].T
-        logs += self.offsets[samples, type_]
-        # The floor keeps ratios of fractions finite.
-        return np.exp(np.clip(logs, -60, 60, out=logs), out=logs)
+        values = np.empty((len(patterns), len(self.offsets[samples, type_])), np.float32)
+        self._fill(values, np.arange(len(patterns)), type_, patterns, samples)
+        return values
+
+    def _fill(self, values: Floats, rows: Ints, type_: int, patterns: Floats, samples: Ints | slice) -> None:
+        shapes = np.ascontiguousarray(self.shapes[samples, self.shape_columns(type_)].T)
+        offsets = np.ascontiguousarray(self.offsets[samples, type_])
+        step = max(16, _CACHED_VALUES // max(len(offsets), 1))
+        for start in range(0, len(rows), step):
+            _exponentiate(patterns[start : start + step] @ shapes, offsets, rows[start : start + step], values)
 
     def evaluate(self, types: Ints, positions: Floats, samples: Ints) -> Floats:
         """Return cells x samples: the share of a sample that one reference cell at each position stands for."""
         values = np.empty((len(types), len(samples)), np.float32)
         for type_, rows in by_type(types, _BLOCK_ROWS):
-            values[rows] = self.from_patterns(type_, self.patterns(type_, positions[rows]), samples)
+            self._fill(values, rows, type_, self.patterns(type_, positions.take(rows, axis=0)), samples)
         return values
 
     def normalised(self, types: Ints, positions: Floats, workers: Workers) -> "Model":
@@ -135,7 +145,15 @@ class Model:
     def _moments(self, blocks: list[tuple[int, Ints]], positions: Floats) -> list[tuple[int, Floats]]:
         sums = []
         for type_, rows in blocks:
-            patterns = self.patterns(type_, positions[rows])
+            patterns = self.patterns(type_, positions.take(rows, axis=0))
             design = np.vstack([np.ones(len(rows), np.float32), patterns.T])
             sums.append((type_, design @ self.from_patterns(type_, patterns, slice(None))))
         return sums
+
+
+@kernel
+def _exponentiate(logs: Floats, offsets: Floats, rows: Ints, values: Floats) -> None:
+    for index in range(len(rows)):
+        source, target = logs[index], values[rows[index]]
+        for sample in range(len(offsets)):
+            target[sample] = exp(min(max(source[sample] + offsets[sample], -_MAX_LOG), _MAX_LOG))

@@ -6,7 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from cpm._stats.exponential import exp
 from cpm._stats.groups import members
+from cpm._stats.kernel import kernel
 from cpm._stats.partition import bisect
 from cpm._types import Floats, Ints
 
@@ -43,7 +45,7 @@ class Space:
         """Standardise each type's cells, and spread anchors over them."""
         frames, anchors = [], []
         for _, rows in by_type(types):
-            points = positions[rows[:: -(-len(rows) // _PLACING_CELLS)]].astype(np.float64)
+            points = _by_axis(positions[rows[:: -(-len(rows) // _PLACING_CELLS)]])
             core, reach = _core(points)
             centre, radius = core.mean(axis=0), _radius(core) if np.ptp(core, axis=0).any() else 1.0
             quantiles = np.quantile(points[:, 0], _LEVELS) if points.shape[1] == 1 else np.empty(0)
@@ -63,7 +65,7 @@ class Space:
 
     def squared_distances(self, type_: int, positions: Floats) -> Floats:
         """Return points x this type's anchors, in standard units."""
-        standard = (positions.astype(np.float64) - self.centres[type_]) / self.radii[type_]
+        standard = (_by_axis(positions) - self.centres[type_]) / self.radii[type_]
         points = _warp(standard, positions, self.quantiles[type_], self.max_radius, self.reaches[type_])
         return squared_distances(
             points / self.spreads[type_], self.anchors[self.starts[type_] : self.starts[type_ + 1]]
@@ -73,7 +75,8 @@ class Space:
         """Return each cell's nearest anchor, and -1 for a cell of type -1."""
         nearest = np.full(len(types), -1)
         for type_, rows in by_type(types, _BLOCK_ROWS):
-            nearest[rows] = self.starts[type_] + self.squared_distances(type_, positions[rows]).argmin(axis=1)
+            squares = self.squared_distances(type_, positions.take(rows, axis=0))
+            nearest[rows] = self.starts[type_] + squares.argmin(axis=1)
         return nearest
 
 
@@ -87,32 +90,44 @@ def by_type(types: Ints, limit: int | None = None) -> Iterator[tuple[int, Ints]]
 
 def squared_distances(points: Floats, others: Floats) -> Floats:
     """Return points x others, which rounding may leave just below zero."""
-    squares = points @ (-2 * others.T)
-    squares += (others**2).sum(axis=1)
-    squares += (points**2).sum(axis=1)[:, None]
-    return squares
+    ours, theirs = (np.einsum("ij,ij->i", rows, rows) for rows in (points, others))
+    # Two more columns let the product add the squared lengths too.
+    left = np.column_stack([points, ours, np.ones_like(ours)])
+    return left @ np.column_stack([-2 * others, np.ones_like(theirs), theirs]).T
 
 
-def matern(squares: Floats, kernel: Kernel) -> Floats:
+def matern(squares: Floats, terms: Kernel) -> Floats:
     """Evaluate a sum of Matern 5/2 kernels, given as (weight, length) pairs, at squared distances."""
-    distance, total = np.sqrt(np.maximum(squares, 0)), np.zeros_like(squares)
-    for weight, length in kernel:
-        scaled = distance * (5**0.5 / length)
-        total += (weight + scaled * (weight + scaled * (weight / 3))) * np.exp(-scaled)
+    distances, total = np.sqrt(np.abs(squares)).ravel(), np.zeros(squares.shape, squares.dtype)
+    for weight, length in terms:
+        rate, level, bend = np.array([5**0.5 / length, weight, weight / 3], squares.dtype)
+        _add_matern(distances, rate, level, bend, total.ravel())
     return total
 
 
-def modes(anchors: Floats, masses: Floats, kernel: Kernel) -> tuple[Floats, Floats]:
+@kernel
+def _add_matern(distances: Floats, rate: float, level: float, bend: float, total: Floats) -> None:
+    for index in range(len(distances)):
+        scaled = distances[index] * rate
+        total[index] += (level + scaled * (level + scaled * bend)) * exp(-scaled)
+
+
+def modes(anchors: Floats, masses: Floats, terms: Kernel) -> tuple[Floats, Floats]:
     """Return the kernel's variances (largest first) and patterns about the mean.
 
     The patterns have mean 0 and mean square 1 when each anchor counts by its mass.
     """
     root = np.sqrt(masses / masses.sum())
-    covariance = matern(squared_distances(anchors, anchors), kernel)
+    covariance = matern(squared_distances(anchors, anchors), terms)
     centring = np.diag(root) - np.outer(root, root**2)
     variances, vectors = np.linalg.eigh(centring @ covariance @ centring.T)
     kept = np.flatnonzero(variances > max(1e-8 * variances[-1], 1e-12))[::-1]
     return variances[kept], vectors[:, kept] / root[:, None]
+
+
+def _by_axis(positions: Floats) -> Floats:
+    """Keep each axis together in memory, since NumPy is slow along rows of two or three values."""
+    return np.asfortranarray(positions, np.float64)
 
 
 def _anchors_for(n_cells: int) -> int:
