@@ -1,6 +1,6 @@
 """Groups of a result's cells: types, bins, or the values of an `obs` column."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -58,9 +58,10 @@ def by_bins(
     if isinstance(result, Within) and result.compartments[chosen] < 0:
         inside = result.cells.groups[result.compartments >= 0]
         raise InputValueError(f"group={group!r} is outside the compartment (within). Choose from {listing(inside)}.")
-    members = result.cells.types == chosen
-    bins = make_bins(np.where(members[:, None], positions, np.nan), n_bins, spacing)
-    return Grouping(bins.codes, bin_labels(bins, along or result.params["use_rep"]), bins)
+    members, codes = np.flatnonzero(result.cells.types == chosen), np.full(len(positions), -1)
+    bins = make_bins(positions[members], n_bins, spacing)
+    codes[members] = bins.codes
+    return Grouping(codes, bin_labels(bins, along or result.params["use_rep"]), replace(bins, codes=codes))
 
 
 def bin_labels(bins: Bins, name: str) -> pd.Index:

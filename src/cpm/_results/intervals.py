@@ -7,6 +7,7 @@ from cpm._limits import check_size
 from cpm._model import CellGroups, ScoreModel
 from cpm._parallel import progress
 from cpm._results.result import FRACTION, Result
+from cpm._stats.groups import in_order
 from cpm._types import Floats, Ints
 
 _BLOCK_VALUES = 2**22
@@ -20,11 +21,11 @@ def bounds(result: Result, groups: Ints, n_groups: int, samples: Ints, level: fl
     check_size(16 * n_groups * len(samples), "A table of these bounds", "Ask for part of it with cells= or samples=.")
     rows = np.flatnonzero((groups >= 0) & result.cells.used)
     # Groups of one type go together, so that a block involves few types' parameters.
-    rows = rows[np.argsort(result.cells.types[rows], kind="stable")]
+    rows = rows[in_order(result.cells.types[rows])]
     filled = groups[rows][np.sort(np.unique(groups[rows], return_index=True)[1])]
     ranks = np.empty(n_groups, np.intp)
     ranks[filled] = np.arange(len(filled))
-    rows = rows[np.argsort(ranks[groups[rows]], kind="stable")]
+    rows = rows[in_order(ranks[groups[rows]])]
     row_ranks = ranks[groups[rows]]
 
     width = min(len(samples), _BLOCK_SAMPLES) + len(result.controls)

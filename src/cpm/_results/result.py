@@ -15,7 +15,8 @@ from cpm._limits import check_size
 from cpm._messages import listing
 from cpm._model import FractionModel, Resolution, ScoreModel, log2_fold_change
 from cpm._parallel import Workers, progress
-from cpm._stats.groups import membership
+from cpm._stats.groups import in_order
+from cpm._stats.rows import add_rows, set_columns
 from cpm._types import Floats, Ints, Selection
 
 FRACTION, FOLD_CHANGE, SCORE = "fraction", "log2 fold change", "score"
@@ -107,10 +108,13 @@ class Result:
         for part in progress(self._parts(samples, rows, cells), "Evaluating the map"):
             yield part, self._evaluate(part, samples, cells, raw=raw)
 
-    def _parts(self, samples: Ints, rows: Ints | None, cells: Cells) -> list[Ints]:
+    def _parts(self, samples: Ints, rows: Ints | None, cells: Cells, *, by_type: bool = True) -> list[Ints]:
         rows = np.flatnonzero(cells.used) if rows is None else rows[cells.used[rows]]
-        rows = rows[np.argsort(cells.types[rows].astype(np.int16), kind="stable")]
-        step = max(64, _BLOCK_VALUES // max(len(self.with_controls(samples)), 64))
+        if by_type:
+            rows = rows[in_order(cells.types[rows])]
+        # A model works on one type at a time, which is slow for a few cells.
+        fewest = 64 if by_type else 128 * len(cells.groups)
+        step = max(fewest, _BLOCK_VALUES // max(len(self.with_controls(samples)), 64))
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     def _evaluate(self, rows: Ints, samples: Ints, cells: Cells, *, raw: bool = False) -> Floats:
@@ -120,9 +124,18 @@ class Result:
         return values if raw else self.in_unit(values, np.ones(len(rows)))
 
     def values(
-        self, samples: Ints, rows: Ints | None = None, *, cells: Cells | None = None, n_threads: int = 1
+        self,
+        samples: Ints,
+        rows: Ints | None = None,
+        *,
+        cells: Cells | None = None,
+        n_threads: int = 1,
+        by_sample: bool = False,
     ) -> Floats:
-        """Return rows x samples of the map, with NaN for cells that are left out."""
+        """Return rows x samples of the map, with NaN for cells that are left out.
+
+        With `by_sample`, each sample's values lie together in memory.
+        """
         cells = cells or self.cells
         if rows is not None:
             cells = Cells(cells.types[rows], cells.positions[rows], cells.groups)
@@ -131,13 +144,17 @@ class Result:
             f"A table of {len(cells.types):,} cells and {len(samples):,} samples",
             "Ask for part of it with cells= or samples=, or for a summary with cpm.get.bins or cpm.get.fractions.",
         )
-        table = np.empty((len(cells.types), len(samples)), np.float32)
+        table = np.empty((len(cells.types), len(samples)), np.float32, "F" if by_sample else "C")
         table[~cells.used] = np.nan
 
         def fill(part: Ints) -> None:
-            table[part] = self._evaluate(part, samples, cells)
+            if by_sample:
+                set_columns(table.T, part, self._evaluate(part, samples, cells))
+            else:
+                table[part] = self._evaluate(part, samples, cells)
 
-        list(Workers(n_threads).map(fill, self._parts(samples, None, cells), description="Evaluating the map"))
+        parts = self._parts(samples, None, cells, by_type=not by_sample)
+        list(Workers(n_threads).map(fill, parts, description="Evaluating the map"))
         return table
 
     def sums(self, groups: Ints, n_groups: int, samples: Ints) -> Floats:
@@ -146,8 +163,7 @@ class Result:
             return self.model.type_fractions(samples).T.copy()
         totals = np.zeros((n_groups, len(samples)))
         for part, values in self.blocks(samples, np.flatnonzero(groups >= 0), raw=True):
-            present, members = membership(groups[part])
-            totals[present] += members @ values
+            add_rows(totals, groups[part].astype(np.intp), values)
         return totals
 
     def aggregate(self, groups: Ints, n_groups: int, samples: Ints) -> Floats:

@@ -62,8 +62,10 @@ def write_result(adata: AnnData, key: str, result: Result, max_map_bytes: float,
             "written. cpm.get, cpm.tl and cpm.pl work from the stored model."
         )
     else:
-        table = result.values(np.arange(len(names)), n_threads=n_threads)
-        if len(names) <= MAX_TABLE_COLUMNS and storable_columns(names):
+        is_frame = len(names) <= MAX_TABLE_COLUMNS and storable_columns(names)
+        # A DataFrame is read and saved column by column, and an array row by row.
+        table = result.values(np.arange(len(names)), n_threads=n_threads, by_sample=is_frame)
+        if is_frame:
             table = pd.DataFrame(table, adata.obs_names, names, copy=False)
     entry = {
         **_header(result.method, result.cells, result.params, result.inputs),

@@ -34,8 +34,8 @@ class Within(Result):
     def _evaluate(self, rows: Ints, samples: Ints, cells: Cells, *, raw: bool = False) -> Floats:
         columns = samples if raw else self.with_controls(samples)
         values = super()._evaluate(rows, columns, cells, raw=True)
-        levels = self.levels[:, columns].astype(values.dtype)[cells.types[rows]]
-        values = values / levels if isinstance(self.model, FractionModel) else values - levels
+        levels = self.levels[:, columns].astype(values.dtype, order="C").take(cells.types[rows], axis=0)
+        (np.divide if isinstance(self.model, FractionModel) else np.subtract)(values, levels, out=values)
         return values if raw else self.in_unit(values, np.ones(len(rows)))
 
     def _holds_all_cells(self, model: FractionModel) -> bool:
