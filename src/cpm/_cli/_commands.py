@@ -206,21 +206,22 @@ def _types(options: dict[str, Any], adata: ad.AnnData) -> Iterable[Any]:
 
 
 def _write_folder(folder: Path, contents: Contents, bulk: ad.AnnData, title: str) -> dict[str, str]:
-    """Write a result's files, and return the digest of the largest, which is flushed while the others are made."""
+    """Write a result's files, and return the digests of the large ones, which are flushed while the rest are made."""
     folder.mkdir()
     logger.info("Step: writing result.h5ad.")
     save_result(contents.adata, bulk, contents.key, saved := folder / "result.h5ad")
     with ThreadPoolExecutor(1) as background:
-        sealed = background.submit(seal, saved)
+        sealed = {saved.name: background.submit(seal, saved)}
         logger.info("Step: writing the tables.")
         for name, table in tables(contents).items():
             write_table(table, folder / name)
+            sealed[name] = background.submit(seal, folder / name)
         logger.info("Step: drawing the figures and the report.")
         pictures = overview(contents)
         _write_pictures(pictures, folder)
         (folder / "report.html").write_bytes(render(contents, pictures, title))
         logger.info("Step: finishing.")
-        return {saved.name: sealed.result()}
+        return {name: digest.result() for name, digest in sealed.items()}
 
 
 def _write_pictures(pictures: dict[str, Picture], folder: Path) -> None:

@@ -28,7 +28,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         write_csv(rows, stream, WriteOptions(include_header=False, batch_size=2**16, quoting_style=quoting))
 
 
-def _numbers(values: pd.Series) -> pa.Array:
+def _numbers(values: pd.Series | pd.Index) -> pa.Array:
     """Round to eight digits, but keep a larger number whole, since it may be an ID."""
     numbers = values.to_numpy(float, na_value=np.nan)
     with np.errstate(all="ignore"):
@@ -38,8 +38,12 @@ def _numbers(values: pd.Series) -> pa.Array:
 
 
 def _labels(values: pd.Series) -> pa.DictionaryArray:
-    codes, distinct = pd.factorize(values)
-    labels = pa.array(map(_as_text, distinct.tolist()), pa.string())
+    is_coded = isinstance(values.dtype, pd.CategoricalDtype)
+    codes, distinct = (values.cat.codes.to_numpy(), values.cat.categories) if is_coded else pd.factorize(values)
+    if distinct.dtype.kind == "f":
+        labels = _numbers(distinct).cast(pa.string())
+    else:
+        labels = pa.array(map(_as_text, distinct.tolist()), pa.string())
     return pa.DictionaryArray.from_arrays(codes, labels, mask=codes < 0)
 
 

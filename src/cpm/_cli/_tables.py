@@ -33,7 +33,7 @@ def _of_samples(contents: Contents) -> dict[str, pd.DataFrame]:
     if result.type_scores is not None:
         found["type_scores.csv"] = get.type_scores(adata, key=key)
     if contents.n_binned_dimensions in (1, 2):
-        rows = pd.concat([_bins(contents, name) for name in contents.binned_types])
+        rows = _long({name: _bins(contents, name) for name in contents.binned_types})
         found["bins.csv"] = rows.drop(columns=["lower", "upper"], errors="ignore")
         if "lower" in rows:
             found["bin_intervals.csv"] = rows
@@ -57,18 +57,29 @@ def _of_test(tested: Tested) -> dict[str, pd.DataFrame]:
     return found
 
 
-def _bins(contents: Contents, cell_type: Any) -> pd.DataFrame:
-    """Give each sample and bin a row, because every type has its own bins. Those of a trajectory get their bounds."""
+def _bins(contents: Contents, cell_type: Any) -> dict[str, pd.DataFrame]:
+    """Return samples x bins of one type's values, and along a trajectory of their bounds too."""
     arguments = {"group": [cell_type], "key": contents.key, **contents.view.binning}
     with quietly():  # The fit has named the flat types.
-        bins = get.bins(contents.adata, **arguments)
-    tables = {contents.result.unit.replace(" ", "_"): bins}
+        tables = {contents.result.unit.replace(" ", "_"): get.bins(contents.adata, **arguments)}
     if contents.n_binned_dimensions == 1:
         tables |= get.interval(contents.adata, "bins", level=LEVEL, **arguments)._asdict()
-    names = ["midpoint"] if bins.columns.nlevels == 1 else ["midpoint_1", "midpoint_2"]
-    midpoints = bins.columns.set_names(names).to_frame(index=False)
-    rows = midpoints.loc[list(midpoints.index) * len(bins)]
-    rows.insert(0, "bin", rows.index + 1)
-    rows.insert(0, "cell_type", cell_type)
-    values = {name: table.to_numpy().ravel() for name, table in tables.items()}
-    return rows.assign(**values).set_axis(bins.index.repeat(len(midpoints)))
+    return tables
+
+
+def _long(by_type: dict[Any, dict[str, pd.DataFrame]]) -> pd.DataFrame:
+    """Give each sample and bin a row, because every type has its own bins."""
+    bins, bin_of_row, sample_of_row, values, n_bins = [], [], [], [], 0
+    for cell_type, tables in by_type.items():
+        samples, midpoints = next(iter(tables.values())).axes
+        names = ["midpoint"] if midpoints.nlevels == 1 else ["midpoint_1", "midpoint_2"]
+        labels = pd.DataFrame({"cell_type": cell_type, "bin": np.arange(len(midpoints)) + 1})
+        bins.append(labels.join(midpoints.set_names(names).to_frame(index=False)))
+        bin_of_row.append(np.tile(n_bins + np.arange(len(midpoints)), len(samples)))
+        sample_of_row.append(np.arange(len(samples)).repeat(len(midpoints)))
+        values.append(pd.DataFrame({name: table.to_numpy().ravel() for name, table in tables.items()}))
+        n_bins += len(midpoints)
+    # As categories, the labels of a million rows are each written out once.
+    rows = pd.concat(bins).astype("category").take(np.concatenate(bin_of_row)).reset_index(drop=True)
+    index = pd.CategoricalIndex(samples).take(np.concatenate(sample_of_row))
+    return rows.join(pd.concat(values, ignore_index=True)).set_axis(index)
