@@ -138,7 +138,7 @@ def _matrix(bulk: AnnData | pd.DataFrame, layer: str | None) -> Any:
                 f"bulk.X is empty. Set {spelled('bulk_layer')} to one of {listing(filter(None, bulk.layers))}."
             )
         return matrix
-    dtypes = set(bulk.dtypes)
+    dtypes = set(bulk.dtypes.unique())
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "iuf":
         return bulk.to_numpy()  # not a copy, so blocks are converted one at a time
     if not any(dtype.kind in "mM" for dtype in bulk.dtypes):  # dates would convert without complaint
@@ -174,7 +174,7 @@ def _scale(matrix: Any, declared: str, bulk: AnnData | pd.DataFrame, layer: str 
             f"The values run from {values.min():.4g} to {values.max():.4g}, too far below zero for expression on any "
             f"{spelled('bulk_scale')}. Pass them as they were before centring or batch correction."
         )
-    first = sparse.csr_array(values)
+    first = blocks.compressed(values)
     uns, others = (bulk.uns, other_layers(bulk, layer)) if isinstance(bulk, AnnData) else ({}, ())
     return scales.resolve_scale(first, declared, uns, others, options=scales.BULK_SCALES, argument="bulk_scale")
 

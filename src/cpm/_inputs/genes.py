@@ -143,7 +143,9 @@ def match_genes(
         np.fromiter(map(position.get, side, repeat(-1)), np.intp) for side in (ours.keys, partners)
     )
     in_reference, in_bulk = (np.bincount(genes[genes >= 0]) for genes in (of_reference, of_bulk))
-    table = pd.DataFrame({"key": keys, "reference_copies": in_reference, "bulk_copies": in_bulk}, index=labels)
+    # From lists, pandas would search the names for numbers and dates.
+    columns = {"key": np.array(keys, object), "reference_copies": in_reference, "bulk_copies": in_bulk}
+    table = pd.DataFrame(columns, index=np.array(labels, object))
     unmatched = (name for name, partner in zip(theirs.keys, partners, strict=True) if not partner)
     n_tidied = _n_changed(ours.given, ours.keys, of_reference) + _n_changed(theirs.given, theirs.keys, of_bulk)
     renamed = [(name, key) for name, key in zip(theirs.keys, partners, strict=True) if key != name and key in shared]
@@ -299,7 +301,8 @@ def _in_order(shared: set[str], matched: _Names, var: pd.DataFrame) -> tuple[lis
 
     symbols = matched if are_symbols(matched) else next(filter(are_symbols, _name_columns(var, None)), matched)
     if symbols is matched:
-        keys = sorted(sorted(shared), key=str.upper)
+        # A reference's own order is often nearly sorted, and that of a set never is.
+        keys = sorted(sorted(dict.fromkeys(filter(shared.__contains__, matched.keys))), key=str.upper)
         return keys, keys
     pairs = sorted(
         (symbol or key, key) for key, symbol in zip(matched.keys, symbols.keys, strict=True) if key in shared

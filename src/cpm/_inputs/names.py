@@ -37,4 +37,4 @@ def storable_columns(names: pd.Index) -> bool:
 def storable_index(names: pd.Index) -> pd.Index:
     """Keep numbers and text as given. Anything else cannot be saved, and becomes text."""
     values = np.asarray(names.to_flat_index())
-    return pd.Index(values if values.dtype.kind in "biuf" else list(map(str, names.tolist())))
+    return pd.Index(values if values.dtype.kind in "biuf" else np.fromiter(map(str, names.tolist()), object))
