@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from cpm._stats.kernel import kernel
 from cpm._types import Floats
 
 # Keeps the variance of a perfect fit above its rounding, and a leverage below 1.
 _FLOOR = 1e-3
 _TINY = 1e-30
+_ABOVE_ONE = np.nextafter(np.float32(1), np.float32(2))
 
 
 class Studentiser:
@@ -36,20 +38,31 @@ class Studentiser:
         centre = np.vecdot(weights, weights)[:, None]
         offsets = (weights - centre) / np.maximum(centre - 1 / n_units, _FLOOR / n_units)
         terms = weights**2 / spare
-        self._inverse_freedom = terms.sum(axis=1), 2 * np.vecdot(terms, offsets), np.vecdot(terms * offsets, offsets)
+        self._inverse_freedom = np.array(
+            [terms.sum(axis=1), 2 * np.vecdot(terms, offsets), np.vecdot(terms * offsets, offsets)]
+        )
 
     def squares(self, rows: Floats) -> Floats:
         """Return rows x phenotypes of squared normal scores."""
-        r = rows @ self._phenotypes.T
-        variances = r * self._quadratic
-        variances -= rows @ self._linear.T
-        variances *= r
-        variances += rows**2 @ self._constant.T
-        np.maximum(variances, _TINY, out=variances)
-        np.square(r, out=r)
+        r, linear, constant = rows @ self._phenotypes.T, rows @ self._linear.T, rows**2 @ self._constant.T
+        _wallace(r, linear, constant, self._quadratic, self._pooled, self._inverse_freedom)
+        return np.multiply(np.log(r, out=r), linear, out=r)
 
-        # The share of the variance that equal spreads would not explain.
-        excess = np.clip(1 - (1 - r) * self._pooled / variances, 0, 1)
-        constant, linear, quadratic = self._inverse_freedom
-        inverse = np.clip((quadratic * excess + linear) * excess + constant, _TINY, 1)
-        return (1 / inverse - 0.5) * np.log1p(r / variances * inverse)  # Wallace's approximation
+
+@kernel
+def _wallace(r: Floats, linear: Floats, constant: Floats, quadratic: Floats, pooled: Floats, terms: Floats) -> None:
+    """Overwrite `r` and `linear`, so that linear * log(r) is Wallace's (freedom - 1/2) * log(1 + t^2 / freedom)."""
+    zero, half, one, tiny = np.float32(0), np.float32(0.5), np.float32(1), np.float32(_TINY)
+    level, slope, bend = terms[0], terms[1], terms[2]
+    for row in range(len(r)):
+        links, factors, constants = r[row], linear[row], constant[row]
+        for column in range(len(links)):
+            link = links[column]
+            variance = max((link * quadratic[column] - factors[column]) * link + constants[column], tiny)
+            # The share of the variance that equal spreads would not explain.
+            excess = min(max(one - (one - link * link) * pooled[column] / variance, zero), one)
+            inverse_freedom = min(max((bend[column] * excess + slope[column]) * excess + level[column], tiny), one)
+            ratio = link * link / variance * inverse_freedom
+            # NumPy's log1p is slow. The log is as exact, once it is corrected for the rounding of the sum.
+            rounded = max(one + ratio, _ABOVE_ONE)
+            links[column], factors[column] = rounded, (one / inverse_freedom - half) * (ratio / (rounded - one))
