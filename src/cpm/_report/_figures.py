@@ -42,6 +42,10 @@ def picture(name: str, plot: Callable[..., Any]) -> Picture:
             warn(f"Left out {name}. {error}")
             return Picture(problem=str(error))
         try:
+            # Left to `savefig`, the layout would cost a whole drawing more.
+            figure.set_dpi(DPI)
+            figure.get_layout_engine().execute(figure)
+            figure.set_layout_engine(None)
             figure.savefig(stream := BytesIO(), format="png", dpi=DPI)
         finally:
             plt.close(figure)
