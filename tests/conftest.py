@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     """The libraries live to the end, so the garbage collector need not search them again and again."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

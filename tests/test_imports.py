@@ -6,19 +6,20 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
-import pytest
-
 import cpm
 
-DECONVOLVE = """
+ANALYSE = """
 import anndata, numpy as np, pandas as pd
 rng = np.random.default_rng(0)
 counts = rng.poisson(rng.gamma(1, 5, (2, 300)).repeat(30, axis=0)).astype(np.float32)
-var = pd.DataFrame(index=[f"gene{{i}}" for i in range(300)])
-adata = anndata.AnnData(counts, var=var, obsm={{"X_state": rng.random((60, 2))}})
+var = pd.DataFrame(index=[f"gene{i}" for i in range(300)])
+adata = anndata.AnnData(counts, var=var, obsm={"X_state": rng.random((60, 2))})
 bulk = anndata.AnnData(rng.integers(1, 9, (4, 60)) @ counts, var=var)
-cpm.tl.deconvolve(adata, bulk, use_rep="X_state", method="{method}", control=["0"])
-assert adata.obsm["cpm"].shape == (60, 4)
+for method in ("density", "svr"):
+    cpm.tl.deconvolve(adata, bulk, use_rep="X_state", method=method, control=["0"], key_added=method)
+    assert adata.obsm[method].shape == (60, 4)
+cpm.tl.associate, cpm.tl.associate_table, cpm.tl.activation, cpm.tl.extrapolate
+cpm.tl.transition_rates, cpm.get.as_anndata, cpm.get.association_bins, cpm.get.event_shares
 """
 
 
@@ -33,10 +34,9 @@ def test_importing_loads_nothing_heavy():
     assert not modules_after("") & {"scanpy", "matplotlib", "anndata", "numba"}
 
 
-@pytest.mark.parametrize("method", ["density", "svr"])
-def test_deconvolving_loads_neither_scanpy_nor_pyplot(method):
-    loaded = modules_after(DECONVOLVE.format(method=method))
-    assert f"cpm._{method}" in loaded
+def test_deconvolving_and_analyses_load_neither_scanpy_nor_pyplot():
+    loaded = modules_after(ANALYSE)
+    assert {"cpm._density", "cpm._svr"} <= loaded
     assert not loaded & {"scanpy", "matplotlib.pyplot"}
 
 

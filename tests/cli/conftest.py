@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from cpm._cli import main
+from cpm._report import _figures
 
 TYPES = ["=B", "NK/T"]
 SAMPLES = ["001", "NA", "=1+1", "@home"]
@@ -38,6 +39,12 @@ def folder(data, tmp_path, monkeypatch):
     metadata = {"sample": SAMPLES, "dose": [0, 0, 2.5, 5], "note": ["a", "b", "+SUM(A1)", "-cmd"]}
     pd.DataFrame(metadata).to_csv("samples.csv", index=False)
     return tmp_path
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Leave out the figures, where they would be those that another test draws."""
+    monkeypatch.setattr(_figures, "picture", lambda *_: _figures.Picture())
 
 
 @pytest.fixture

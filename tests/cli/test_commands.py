@@ -113,6 +113,7 @@ def test_a_trajectory_of_one_type(run, data):
     assert set(table("bins")["cell_type"]) == {"NK/T"}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_summary_stands_in_for_the_cells(run, data):
     for _ in range(2):
         assert run("summarize cells.h5ad --use-rep time --groupby type -o summary.h5ad")[0] == 0
@@ -125,6 +126,7 @@ def test_a_summary_brings_its_method(run):
     assert "Method: svr" in run("deconvolve summary.h5ad bulk.csv --n-repeats 1 --control NA -o out")[1]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_warnings_are_single_lines(run, data):
     data[1].assign(empty=np.nan).to_csv("bulk.csv")
     status, _, errors = run(LINE)

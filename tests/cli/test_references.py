@@ -72,6 +72,7 @@ def write_h5_of_version_2(cells, path):
         (write_h5_of_version_2, ""),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_cell_ranger_with_labels(run, folder, data, expected, write, suffix):
     write(data[0], folder / "counted")
     data[0].obs.add_suffix(suffix, axis=0)[::-1].to_csv("labels.csv")
@@ -101,6 +102,7 @@ def write_old_layout(cells, path):
 
 
 @pytest.mark.parametrize("option", ["", "--use-raw"])
+@pytest.mark.usefixtures("undrawn")
 def test_an_h5ad_of_the_old_layout(run, data, expected, option):
     write_old_layout(data[0], "old.h5ad")
     assert run(f"deconvolve old.h5ad bulk.csv {OPTIONS} {option}")[::2] == (0, [])

@@ -18,12 +18,13 @@ SOME_GENES = np.arange(N_GENES) % 4 > 0
 def prepared(sizes="total_counts", total=1e4, base=None, log=True):
     """Run scanpy's usual steps, keeping the sizes in one place."""
     adata = cells()
-    adata.X = sparse.csr_matrix(adata.X)
     if sizes == "counts":
-        adata.layers["counts"] = adata.X.copy()
+        adata.layers["counts"] = sparse.csr_matrix(adata.X)
     elif sizes:
         adata.obs[sizes] = np.ravel(adata.X.sum(axis=1))
+    # For sparse input, scanpy would compile for seconds.
     sc.pp.normalize_total(adata, target_sum=total)
+    adata.X = sparse.csr_matrix(adata.X)
     if log:
         sc.pp.log1p(adata, base=base)
     return adata
@@ -50,8 +51,8 @@ def test_sizes_from_each_source(method, sizes, total, log):
 @pytest.mark.parametrize("sizes", ["counts", "total_counts"])
 def test_variable_genes_of_logged_cells(method, base, name, sizes):
     adata = prepared(sizes, base=base)
-    sc.pp.highly_variable_genes(adata, n_top_genes=150)
-    kept = adata.var["highly_variable"].to_numpy()
+    dense = ad.AnnData(adata.X.toarray(), uns=adata.uns)
+    kept = sc.pp.highly_variable_genes(dense, n_top_genes=150, inplace=False)["highly_variable"].to_numpy()
     adata = fit(method, adata[:, kept].copy())
     assert_same_map(adata, fit(method, cells()[:, kept].copy()))
     assert inputs(adata)["scale"] == name

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -222,12 +220,3 @@ def test_annotations_without_the_samples_names_are_refused(study):
         cpm.tl.associate(adata, bulk.reset_index(), "y")
     with pytest.raises(ValueError, match="'s0000' repeat"):
         cpm.tl.associate(adata, bulk.iloc[[0, *range(40)]], "y")
-
-
-def test_analyses_load_neither_scanpy_nor_pyplot():
-    code = (
-        "import sys, cpm; cpm.tl.associate, cpm.tl.associate_table, cpm.tl.activation, cpm.tl.extrapolate;"
-        "cpm.tl.transition_rates, cpm.get.as_anndata, cpm.get.association_bins, cpm.get.event_shares;"
-        "print({'scanpy', 'matplotlib.pyplot'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

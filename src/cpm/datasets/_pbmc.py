@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -53,13 +55,14 @@ def pbmc() -> tuple[AnnData, AnnData]:
     >>> list(bulk.obsm["true_fractions"].columns)
     ['B cells', 'Monocytes', 'T and NK cells']
     """
-    cells = _cells()
+    cells = _cells().copy()
     types = pd.Series(cells.obs["cell_type"])
     in_reference = (types.groupby(types, observed=True).cumcount() % 2 == 0).to_numpy()
     bulk = sim.bulk(cells, use_rep="X_state", groupby="cell_type", reference=in_reference, n_jobs=1)
     return cells[in_reference].copy(), bulk
 
 
+@cache
 def _cells() -> AnnData:
     from scanpy.datasets import pbmc68k_reduced
 
