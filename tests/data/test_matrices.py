@@ -164,6 +164,17 @@ def test_values_that_are_not_finite_are_named(method, value):
     assert_refused(ValueError, "NaN or infinite.*'s4'.*'GENE3'", method, samples=with_value(bulk(), (4, 3), value))
 
 
+@pytest.mark.parametrize("column", [240, -1])
+@pytest.mark.parametrize("is_left_out", [False, True])
+def test_a_matrix_that_points_outside_itself_is_refused(column, is_left_out):
+    adata = holding(sparse.csr_matrix)(cells(), None)
+    adata.X.indices[-1] = column
+    adata.obsm["X_state"][-1] = np.nan if is_left_out else 0
+    with pytest.raises(cpm.InputValueError, match="corrupt"):
+        fit("density", adata)
+    assert "cpm" not in adata.uns
+
+
 def test_bad_bulks(method):
     table = bulk().to_df()
     assert_refused(ValueError, "'s2' are zero", method, samples=with_value(bulk(), 2, 0))
