@@ -165,7 +165,7 @@ def _limits(contents: Contents) -> Iterator[Caveat]:
             "that nothing changed.",
         )
     if contents.resolution is not None and (confused := contents.resolution["confused_with"] != "").any():
-        yield Caveat("note", f"{names(confused.index[confused])} resemble other types, and may trade cells with them.")
+        yield Caveat("note", f"Types that look alike may trade cells. That concerns {names(confused.index[confused])}.")
     if len(result.genes) < _FEW_GENES:
         yield Caveat("caution", f"Only {len(result.genes):,} genes were used, which limits what can be resolved.")
     for study in (tested.association.study for tested in contents.tests):

@@ -96,7 +96,7 @@ def composition(
         names.append("Unknown (share of RNA)")
         bottom = -1.05 * unknown.max()
         ax.axhline(0, color="black", lw=0.8)
-        ax.yaxis.set_major_formatter(lambda value, _: f"{abs(value):.1f}")
+        ax.yaxis.set_major_formatter(lambda value, _: f"{round(abs(value), 3):g}")
     if len(poor := np.flatnonzero(result.samples["poor_fit"].to_numpy()[order.positions])):
         handles += ax.plot(poor + 0.5, np.full(len(poor), 1.03), "x", color="C3", ms=4, clip_on=False)
         names.append("Poor fit")
