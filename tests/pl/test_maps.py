@@ -82,6 +82,30 @@ def test_fractions_are_compared_so_that_a_rare_type_does_not_take_the_scale():
     np.testing.assert_allclose(scaled.get_array(), control, rtol=1e-4)
 
 
+def test_types_that_share_a_state_space_are_set_side_by_side():
+    rng, types = np.random.default_rng(0), np.arange(1200) % 12
+    positions = rng.normal(size=(1200, 2))
+    adata, _ = planted(positions[:, :1], positions, types)
+    ax = cpm.pl.embedding(adata)
+    points = np.asarray(ax.collections[0].get_offsets())
+    np.testing.assert_allclose(ax.collections[0].get_array(), positions[:, 0], rtol=1e-6)
+    tiles = {text.get_text(): np.floor(text.get_position()) for text in ax.texts}
+    assert len(set(map(tuple, tiles.values()))) == 12
+    for code in range(12):
+        assert (np.floor(points[types == code]) == tiles[str(code)]).all()
+        assert np.corrcoef(points[types == code, 0], positions[types == code, 0])[0, 1] > 0.99
+
+    # A plane that was asked for, one type, and types that lie apart keep their coordinates.
+    asked = cpm.pl.embedding(adata, "state")
+    np.testing.assert_allclose(asked.collections[0].get_offsets(), positions)
+    asked.figure.canvas.draw()
+    assert not any(a.overlaps(b) for a, b in combinations(map(Text.get_window_extent, asked.texts), 2))
+    np.testing.assert_allclose(cpm.pl.embedding(adata, groups=[3]).collections[0].get_offsets(), positions[types == 3])
+    apart = positions + 10 * types[:, None]
+    ax = cpm.pl.embedding(planted(positions[:, :1], apart, types)[0])
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), apart)
+
+
 def test_types_are_named_on_their_own_cells_and_clear_of_each_other():
     adata, _ = planted(np.ones((30, 1)), np.tile(np.arange(10).repeat(3)[:, None], 2), AWKWARD * 10)
     ax = cpm.pl.embedding(adata, "state")

@@ -15,7 +15,7 @@ from cpm.get._association_trend import association_trend
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import ColorScale, unit_label
 from cpm.pl._correlations import INTERVALS, draw_curve, draw_grid, draw_rows, r_label, r_limits
-from cpm.pl._plane import PANEL_SIZE, Plane
+from cpm.pl._plane import Plane
 from cpm.pl._text import wrapped
 
 _CURVE_SIZE = (2.5, 2.1)
@@ -158,12 +158,14 @@ def _embedding(
 ) -> Canvas:
     plane = Plane.choose(adata, found.result, basis)
     rows = plane.rows(found.result, groups)
+    plane = plane.untangled(found.result, rows)
     r = found.per_cell(adata, "r")[rows]
     scale = ColorScale(r, signed=not found.study.is_omnibus, **colors)
     if max_fdr is not None:
         r = np.where(found.per_cell(adata, "fdr")[rows] <= max_fdr, r, np.nan)
-    canvas = Canvas(1, ax, PANEL_SIZE)
+    canvas = Canvas(1, ax, plane.panel_size)
     plane.scatter(canvas.axes[0], rows, r, scale, size)
+    plane.frame(canvas.axes[0])
     if max_fdr is not None:
         canvas.axes[0].set_title(f"Coloured: FDR ≤ {max_fdr:g}", fontsize="medium")
     plane.name_types(canvas.axes[0], found.result, rows)

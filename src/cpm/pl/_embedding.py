@@ -14,7 +14,7 @@ from cpm._results.within import EACH_TYPE, Within, read_within
 from cpm._types import Floats, Ints, Selection
 from cpm.pl._canvas import MAX_PANELS, Canvas, Panels
 from cpm.pl._colors import ColorScale, unit_label
-from cpm.pl._plane import PANEL_SIZE, Plane, Surface
+from cpm.pl._plane import Plane, Surface
 from cpm.pl._samples import annotation, few_groups, group_means
 from cpm.pl._text import note_flat, wrapped
 
@@ -54,7 +54,8 @@ def embedding(
         $fitted
     basis
         An `obsm` key, with or without `X_`. None means the UMAP or t-SNE if there is one, and otherwise the
-        state space, which comes first for a single type in two dimensions.
+        state space, which comes first for a single type in two dimensions. Types that would cover each other there
+        are then set side by side, each on its own scale.
     samples
         Names, a boolean mask, or `{column: value}` of the bulk's `obs`. None means all but the controls,
         or all where `average` names a column.
@@ -76,7 +77,8 @@ def embedding(
         Name the types on the first panel, if there are 2 to 30.
     surface
         Draw a smooth surface over the region that the cells occupy. In the state space it is the model itself,
-        as :func:`cpm.tl.extrapolate` gives it. In another embedding it averages nearby cells of one type.
+        as :func:`cpm.tl.extrapolate` gives it. In another embedding, or with types side by side, it averages nearby
+        cells of one type.
     size
         The area of a point, in square points.
     cmap, vmin, vmax
@@ -106,6 +108,7 @@ def embedding(
     result = read_within(read_result(adata, key), within)
     plane = Plane.choose(adata, result, basis).thinned(result)
     rows = plane.rows(result, groups)
+    plane = plane.untangled(result, rows)
     columns, panel_of, titles = _panels(result, samples, average)
     compare = (within is None and vmin is None and vmax is None) if compare is None else compare
     everyone = result.select_samples(None)
@@ -131,12 +134,13 @@ def embedding(
 
     signed, fold_changes = against_mean or result.unit != FRACTION, against_mean or result.unit == FOLD_CHANGE
     scale = ColorScale(values, signed=signed, fold_changes=fold_changes, cmap=cmap, vmin=vmin, vmax=vmax)
-    canvas = Canvas(len(titles), ax, PANEL_SIZE, ncols=ncols)
+    canvas = Canvas(len(titles), ax, plane.panel_size, ncols=ncols)
     for panel, title, panel_values in zip(canvas.axes, titles, values.T, strict=True):
         if pixels:
             pixels.draw(panel, panel_values, scale)
         else:
             plane.scatter(panel, rows, panel_values, scale, size)
+        plane.frame(panel)
         panel.set_title(wrapped(title), fontsize="medium")
     if len(flat := result.flat_types.intersection(cells.groups[np.unique(cells.types)])):
         for panel in canvas.axes:

@@ -13,11 +13,12 @@ from cpm._results.result import Result
 from cpm._stats.groups import members
 from cpm._stats.region import Region, grid_points
 from cpm._types import Floats, Ints
+from cpm.pl import _tiles
 from cpm.pl._canvas import Canvas
 from cpm.pl._colors import MISSING, ColorScale
-from cpm.pl._text import name_points
+from cpm.pl._text import name_points, name_tiles
 
-PANEL_SIZE = (2.5, 2.5)
+_PANEL_SIZE, _TILE_SIZE, _COLOR_BAR_HEIGHT = (2.5, 2.5), 1.0, 2.0
 _PIXELS = 240
 _MAX_LABELS = 30
 _MAX_POINTS, _MIN_POINTS_OF_TYPE = 50_000, 500
@@ -31,6 +32,8 @@ class Plane:
     name: str
     points: Floats
     is_state_space: bool
+    is_fallback: bool = False  # the state space, for want of an embedding
+    n_tiles: int = 0
 
     @classmethod
     def choose(cls, adata: AnnData, result: Result, basis: str | None) -> "Plane":
@@ -49,7 +52,7 @@ class Plane:
         # As in scanpy: a diffusion map's first column is the steady state, which is all but constant.
         points = points[:, 1:] if name == "diffmap" and points.shape[1] > 2 else points
         is_state_space = states.shape[1] == 2 and np.array_equal(points, states, equal_nan=True)
-        return cls(_USUAL_BASES.get(f"X_{name}", name), points[:, :2], is_state_space)
+        return cls(_USUAL_BASES.get(f"X_{name}", name), points[:, :2], is_state_space, basis is None)
 
     def thinned(self, result: Result) -> "Plane":
         """Take the place from those cells of an atlas that would only cover each other. Rare types keep theirs."""
@@ -70,23 +73,52 @@ class Plane:
             raise InputValueError(f"No mapped cell of these types has finite {self.name!r} coordinates. Check groups.")
         return np.flatnonzero(chosen)
 
+    def untangled(self, result: Result, rows: Ints) -> "Plane":
+        """Give each type among `rows` its own tile, if they would cover each other in a plane that nobody chose."""
+        points, types = self.points[rows], result.cells.types[rows]
+        n_types = len(np.unique(types))
+        if not (self.is_fallback and 2 <= n_types <= _MAX_LABELS and _tiles.overlap(points, types)):
+            return self
+        moved = np.full(self.points.shape, np.nan)
+        moved[rows] = _tiles.tiled(points, types)
+        return replace(self, points=moved, is_state_space=False, n_tiles=n_types)
+
+    @property
+    def panel_size(self) -> tuple[float, float]:
+        """In inches."""
+        if not self.n_tiles:
+            return _PANEL_SIZE
+        n_columns, n_rows = _tiles.shape(self.n_tiles)
+        side = max(_TILE_SIZE, _PANEL_SIZE[0] / n_columns, _COLOR_BAR_HEIGHT / n_rows)
+        return side * n_columns, side * n_rows
+
     def label(self, canvas: Canvas) -> None:
         """Name the axes. Their numbers mean little in an embedding, so only a state space keeps them."""
-        canvas.label(f"{self.name} 1", f"{self.name} 2")
+        canvas.label(*(f"{self.name} {axis}{', by type' * bool(self.n_tiles)}" for axis in (1, 2)))
         for index, ax in enumerate(canvas.axes):
             ax.tick_params(labelsize="small", labelleft=canvas.starts_row(index))
-            if self.name in _USUAL_BASES.values():
+            if self.n_tiles or self.name in _USUAL_BASES.values():
                 ax.set(xticks=[], yticks=[])
+
+    def frame(self, ax: Axes) -> None:
+        """Show whole tiles, with the room for their names."""
+        if self.n_tiles:
+            n_columns, n_rows = _tiles.shape(self.n_tiles)
+            ax.set(xlim=(0, n_columns), ylim=(0, n_rows))
 
     def name_types(self, ax: Axes, result: Result, rows: Ints) -> None:
         """Write the name of each type among `rows`, unless there is only one or there are too many."""
         types = result.cells.types[rows]
         if not 2 <= len(present := np.unique(types)) <= _MAX_LABELS:
             return
+        if self.n_tiles:
+            width = self.panel_size[0] / _tiles.shape(self.n_tiles)[0]
+            name_tiles(ax, _tiles.name_places(self.n_tiles), result.cells.groups[present], width)
+            return
         # At a cell, because the middle of a type in two clusters may lie in another type.
         places = (self.points[rows[types == code]] for code in present)
         centres = [own[np.square(own - np.median(own, axis=0)).sum(axis=1).argmin()] for own in places]
-        name_points(ax, np.array(centres), result.cells.groups[present], PANEL_SIZE)
+        name_points(ax, np.array(centres), result.cells.groups[present], _PANEL_SIZE)
 
     def scatter(self, ax: Axes, rows: Ints, values: Floats, scale: ColorScale, size: float | None) -> None:
         """Draw `rows` by their values, over the other cells in grey."""

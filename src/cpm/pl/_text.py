@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from cpm._types import Floats
 _LEGEND_ROWS = 20
 # Of a label, in points. The width is that of an average letter.
 _LABEL_SIZE, _LETTER_WIDTH, _LINE_HEIGHT = 7, 4.8, 9
-_LINE_SHIFTS = (1, 2, -1, 3, -2, 4, 5, -3, 6)
+# Where a name may stand, in lines from its point: the nearest first, and of those the ones above.
+_SHIFTS = sorted(product(range(-12, 13, 2), range(-9, 11)), key=lambda at: np.hypot(0.8 * at[0], at[1] - 0.75))
+_NAME_SHIFTS = _LINE_HEIGHT * np.array([shift for shift in _SHIFTS if shift != (0, 0)])
 
 
 def plain(name: Any, width: int = 36) -> str:
@@ -78,20 +81,21 @@ def name_points(
 ) -> None:
     """Write names just above points, in a panel of `size` inches whose limits are final.
 
-    A name that would cover an earlier one moves up or down, and a line leads to its point. With `aside`, all
-    names stand to the left, and have a line.
+    A name that would cover an earlier one moves to the nearest free place, and a line leads to its point. With
+    `aside`, all names stand to the left, and have a line.
     """
     low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
     extent = 72 * np.array(size)
-    taken: list[tuple[Floats, Floats]] = []
+    taken, halves = np.empty((2, 0, 2))
     for point, name in zip(points, names, strict=True):
         label, anchor = plain(name, 18), (point - low) / (high - low) * extent
         half = np.array([_LETTER_WIDTH * (len(label) + 1), _LINE_HEIGHT]) / 2
-        shifts = np.array([(-half[0] * aside, lines * _LINE_HEIGHT) for lines in _LINE_SHIFTS])
+        shifts = _NAME_SHIFTS[_NAME_SHIFTS[:, 0] <= 0] - [half[0], 0] if aside else _NAME_SHIFTS
         places = np.clip(anchor + shifts, half, extent - half)
-        place = min(places, key=lambda at: sum((np.abs(at - other) < 0.99 * (half + r)).all() for other, r in taken))
-        taken.append((place, half))
-        is_moved = aside or abs(place - anchor)[1] > 1.5 * _LINE_HEIGHT
+        covered = (np.abs(places[:, None] - taken) < 0.99 * (half + halves)).all(axis=2).sum(axis=1)
+        place = places[covered.argmin()]
+        taken, halves = np.vstack([taken, place]), np.vstack([halves, half])
+        has_line = aside or (np.abs(place - anchor) > half + _LINE_HEIGHT).any()
         ax.annotate(
             label,
             tuple(point),
@@ -100,9 +104,18 @@ def name_points(
             size=_LABEL_SIZE,
             ha="center",
             va="center",
+            # The farther a name has moved, the more others its line passes, and it must pass beneath them.
+            zorder=4 - np.hypot(*(place - anchor)) / extent.sum(),
             path_effects=[withStroke(linewidth=2, foreground="white")],
-            arrowprops={"arrowstyle": "-", "lw": 0.5, "shrinkA": 0, "shrinkB": 2} if is_moved else None,
+            arrowprops={"arrowstyle": "-", "lw": 0.5, "shrinkA": 0, "shrinkB": 2} if has_line else None,
         ).set_in_layout(False)
+
+
+def name_tiles(ax: Axes, places: Floats, names: Sequence[Any] | Any, width: float) -> None:
+    """Write names above places that are `width` inches apart."""
+    for (x, y), name in zip(places, names, strict=True):
+        label = plain(name, int(72 * width / _LETTER_WIDTH) + 1)
+        ax.text(x, y, label, size=_LABEL_SIZE, ha="center", va="bottom").set_in_layout(False)
 
 
 def _told_apart(names: Sequence[Any] | Any) -> list[str]:
