@@ -103,7 +103,7 @@ class Model:
         columns = self.shape_columns(type_)
         weights = self.from_kernel[self.space.slices[type_], : columns.stop - columns.start]
         squares = self.space.squared_distances(type_, positions).astype(np.float32)
-        return (matern(squares, SHAPE_KERNEL) @ weights).astype(np.float32)
+        return matern(squares, SHAPE_KERNEL) @ weights.astype(np.float32)
 
     def from_patterns(self, type_: int, patterns: Floats, samples: Ints | slice) -> Floats:
         """Return points x samples of the map, given the points' patterns."""
@@ -146,8 +146,8 @@ class Model:
         sums = []
         for type_, rows in blocks:
             patterns = self.patterns(type_, positions.take(rows, axis=0))
-            design = np.vstack([np.ones(len(rows), np.float32), patterns.T])
-            sums.append((type_, design @ self.from_patterns(type_, patterns, slice(None))))
+            design = np.column_stack([np.ones(len(rows), np.float32), patterns])
+            sums.append((type_, design.T @ self.from_patterns(type_, patterns, slice(None))))
         return sums
 
 

@@ -36,8 +36,9 @@ class _StoredRows:
         if hasattr(self.node, "shape"):
             return self.node[self.rows]
         # Three plain reads take a third of the time of anndata's general slicing.
-        indptr = self.node["indptr"][self.rows.start : self.rows.stop + 1]
-        data, indices = (_read_range(self.node, name, indptr[0], indptr[-1], buffers) for name in ("data", "indices"))
+        indptr = _read_range(self.node, "indptr", self.rows.start, self.rows.stop + 1, buffers)
+        # The values come last, so that they are still in the cache when they are checked.
+        indices, data = (_read_range(self.node, name, indptr[0], indptr[-1], buffers) for name in ("indices", "data"))
         return _csr(data, indices, indptr, self.n_columns)
 
 
