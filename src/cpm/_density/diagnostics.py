@@ -36,7 +36,7 @@ _FOREIGN_SDS = 4
 def poor_fit(diagnostics: dict[str, Floats]) -> Mask:
     """Return which samples the reference does not explain."""
     may_miss = np.where(diagnostics["variation_r"] > GOOD_VARIATION_R, MAX_MISSING_IN_RIGHT_TISSUE, MAX_MISSING_GENES)
-    must_vary = max(WEAK_VARIATION_R, MIN_SUM_OF_R - np.median(diagnostics["fit_r"]))
+    must_vary = max(WEAK_VARIATION_R, MIN_SUM_OF_R - float(np.median(diagnostics["fit_r"])))
     return (
         (diagnostics["fit_r"] < MIN_FIT_R)
         | (diagnostics["dilution"] > MAX_DILUTION)

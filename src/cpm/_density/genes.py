@@ -15,7 +15,7 @@ from cpm._density.transfer import N_TRANSFERS, Contrasts
 from cpm._types import Floats, Ints, Mask
 
 # The shares of these classes follow the library's preparation. They also differ a little between states.
-_CLASSES = (re.compile(r"\bRP[LS](\d+[ALXY]?\d?|P\d|A)(\s|$)"), re.compile(r"\bMT-"))
+_CLASSES = (re.compile(r"RP(?<!\wRP)[LS](\d+[ALXY]?\d?|P\d|A)(\s|$)"), re.compile(r"MT(?<!\wMT)-"))
 # They move by about this many times as much as the patterns of unit variance.
 _CLASS_SCALE = 3
 # Foreign genes keep this share of their weight, so that their bias and noise stay defined.
@@ -114,6 +114,8 @@ def _relevance(mixture: Mixture, profiles: Profiles, baseline: Floats, variance:
 def _factors(baseline: Floats, names: Sequence[str]) -> Floats:
     level = np.log(baseline)
     level = (level - level.mean()) / max(level.std(), 1e-6)
-    members = (np.array([bool(pattern.search(name.upper())) for name in names]) for pattern in _CLASSES)
-    classes = [_CLASS_SCALE * member for member in members if member.any()]
+    # One search of all names is far faster than one of each.
+    text, ends = " ".join(names).upper(), np.cumsum([len(name.upper()) + 1 for name in names])
+    found = ([match.start() for match in pattern.finditer(text)] for pattern in _CLASSES)
+    classes = [_CLASS_SCALE * np.isin(np.arange(len(ends)), ends.searchsorted(at, "right")) for at in found if at]
     return np.array([np.ones_like(level), level, np.abs(level) - np.abs(level).mean(), *classes], np.float32)

@@ -5,6 +5,10 @@ from scipy.linalg import lapack
 
 from cpm._types import Floats
 
+# Rounding in single precision must not turn a flat direction negative, so the diagonal is raised by the first of these
+# shares that works. The large ones are for matrices that were derived from others, and only shorten a step.
+_LOADINGS = (2e-6, 2e-5, 2e-4, 2e-2, 2)
+
 
 def row_dots(first: Floats, second: Floats) -> Floats:
     """Return the dot product of each pair of rows."""
@@ -18,10 +22,10 @@ def diagonals(matrices: Floats) -> Floats:
 
 def cholesky(information: Floats, precision: Floats | float) -> Floats:
     """Return the lower root of a symmetric matrix, once `precision` is added to its diagonal."""
-    # Rounding in single precision must not turn a flat direction negative.
-    for loading in (2e-6, 2e-5, 2e-4, 2e-2, 2):
-        matrix = information.astype(np.float64)
-        diagonals(matrix)[:] += precision + loading * np.abs(diagonals(matrix))
+    for loading in _LOADINGS:
+        matrix = information.astype(np.float64, order="C")
+        diagonal = matrix.ravel()[:: len(matrix) + 1]
+        diagonal += precision + loading * np.abs(diagonal)
         root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:
             return root
@@ -30,9 +34,7 @@ def cholesky(information: Floats, precision: Floats | float) -> Floats:
 
 def inverse(information: Floats, precision: Floats | float) -> Floats:
     """Return the inverse of each symmetric matrix, once `precision` is added to its diagonal."""
-    inverses, precision = np.empty(information.shape), np.broadcast_to(precision, information.shape[:-1])
-    for index in np.ndindex(information.shape[:-2]):
-        lower = lapack.dpotri(cholesky(information[index], precision[index]), lower=True, overwrite_c=True)[0]
-        np.add(lower, lower.T, out=inverses[index])
-    diagonals(inverses)[:] /= 2
-    return inverses
+    if information.ndim > 2:
+        return np.array([inverse(*pair) for pair in zip(information, np.asarray(precision), strict=True)])
+    root = lapack.dtrtri(cholesky(information, precision), lower=True, overwrite_c=True)[0]
+    return root.T @ root

@@ -109,7 +109,8 @@ class Mixture:
         tilt -= np.maximum.reduceat(tilt, self._starts, axis=1)[:, self.type_of_anchor]
         # The floors keep products clear of denormal numbers, which are slow.
         tilted = self.shares * np.exp(np.maximum(tilt, -20))
-        totals = np.maximum(softmax(parameters[:, : self.n_types], axis=1), 1e-9)
+        totals = np.exp(parameters[:, : self.n_types] - parameters[:, : self.n_types].max(axis=1, keepdims=True))
+        totals = np.maximum(totals / totals.sum(axis=1, keepdims=True), 1e-9)
         return tilted * (totals / self.per_type(tilted))[:, self.type_of_anchor]
 
     def push(self, weights: Floats, step: Floats) -> Floats:
