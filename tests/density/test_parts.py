@@ -8,14 +8,14 @@ from scipy import optimize, sparse, stats
 from sklearn.gaussian_process.kernels import Matern
 
 from cpm._density import Labels, Space, Tally, constants, fit
-from cpm._density.genes import Panel
+from cpm._density.genes import Panel, _factors
 from cpm._density.jacobian import Jacobian
 from cpm._density.linalg import inverse
 from cpm._density.mixture import Basis, Mixture
 from cpm._density.objective import Objective, Point, Prediction
 from cpm._density.observations import Observations
 from cpm._density.occam import occam_gradient, occam_loss
-from cpm._density.profiles import denoise
+from cpm._density.profiles import _negative_binomial, denoise
 from cpm._density.sharpening import sharpened
 from cpm._density.space import matern, squared_distances
 from cpm._density.transfer import N_TRANSFERS, TRANSFERS
@@ -104,6 +104,24 @@ def test_denoised_profiles_are_much_closer_to_the_truth(reference):
     profiles = denoise(statistics)
     values = profiles.values * np.repeat(profiles.type_sizes, np.diff(statistics.space.starts))[:, None]
     assert np.mean((values - truth) ** 2 / truth) < raw_error / 3
+
+
+@given(seed=st.integers(0, 1000), level=st.sampled_from([0.1, 10, 1e7]))
+def test_the_likelihood_of_a_types_counts_is_scipys_negative_binomial(seed, level):
+    rng, shapes = np.random.default_rng(seed), [0.25, 2, 90.5]
+    expected = level * rng.lognormal(size=(1, 50))
+    observed = rng.poisson(expected * rng.lognormal(size=50)).astype(float)
+    ours = np.array([_negative_binomial(observed, expected, shape) for shape in shapes])
+    exact = np.array([stats.nbinom.logpmf(observed[0], shape, shape / (shape + expected[0])) for shape in shapes])
+    np.testing.assert_allclose(ours - ours[0], exact - exact[0], atol=0.025)
+
+
+@given(seed=st.integers(0, 1000))
+def test_classes_of_genes_are_found_by_any_of_their_names(seed):
+    kinds = {"RPL13A x": 0, "ENSG1 rps4x": 0, "RPLP0": 0, "mt-Co1": 1, "ß MT-ND1": 1, "MRPL12": 2, "RPS6KA1": 2, "": 2}
+    names = np.random.default_rng(seed).permutation(list(kinds))
+    classes = _factors(np.arange(1.0, 9), list(names))[3:]
+    assert (classes > 0).tolist() == [[kinds[name] == kind for name in names] for kind in (0, 1)]
 
 
 def fitted_logs(objective, point):

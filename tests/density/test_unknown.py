@@ -1,7 +1,6 @@
 """Cells that the reference lacks are neither invented nor credited to known states."""
 
 import numpy as np
-import pytest
 from anndata import read_h5ad
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,13 +78,21 @@ def test_acinar_cells_in_real_islets_are_unknown_and_no_ductal_state(shared):
     assert set(enzymes) < set(cpm.get.unknown_genes(adata, n_genes=10).index)
 
 
-@pytest.mark.parametrize(("cost", "error", "gain"), [("UNKNOWN_COST", 0, 0.5), ("TYPE_COST", 1, 0.9)])
-def test_a_real_cohort_does_not_swell_a_part_to_explain_its_variation(shared, monkeypatch, cost, error, gain):
-    def errors():
-        adata, _ = real(shared, "newman_cells", "blood_arrays", use_rep="X_state")
-        # These samples are purified mononuclear cells, so they hold no neutrophils.
-        return adata.uns["cpm"]["samples"]["unknown"].median(), cpm.get.fractions(adata)["Neutrophil"].mean()
+def test_real_microarrays_get_no_unknown_cells_to_explain_their_variation(shared, monkeypatch):
+    def unknown():
+        adata, _ = real(shared, "blood_arrays_cells", "blood_arrays", use_rep="X_state")
+        return adata.uns["cpm"]["samples"]["dilution"].median()
 
-    ours = errors()[error]
-    monkeypatch.setattr(constants, cost, 0)
-    assert ours < gain * errors()[error]
+    ours = unknown()
+    monkeypatch.setattr(constants, "UNKNOWN_COST", 0)
+    assert ours < 0.1 < 0.2 < unknown()
+
+
+def test_nor_is_a_type_that_they_lack_swollen_for_it(shared, monkeypatch):
+    def neutrophils():
+        adata, _ = real(shared, "newman_cells", "blood_arrays", use_rep="X_state")
+        return cpm.get.fractions(adata)["Neutrophil"].mean()
+
+    ours = neutrophils()
+    monkeypatch.setattr(constants, "TYPE_COST", 0)
+    assert ours < 0.9 * neutrophils()

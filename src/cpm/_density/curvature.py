@@ -51,7 +51,7 @@ class Curvature:
         of_all, of_batches = self.shifts(objective, centre_variance, damping)
 
         def solve(gradient: Floats) -> Floats:
-            step = np.tile(of_all @ gradient.sum(axis=0), (len(gradient), 1))
+            step = (of_all @ gradient.sum(axis=0))[None].repeat(len(gradient), axis=0)
             scaled = gradient[:, OWN] / objective.votes[:, None]
             shifts = of_batches @ (objective.by_batch @ scaled)[..., None]
             step[:, OWN] += (self.of_samples @ scaled[..., None] + of_batch(shifts, objective.batches))[..., 0]
@@ -62,4 +62,4 @@ class Curvature:
 
 def free_information(covariances: Floats, precision: Floats) -> Floats:
     """Return what the genes add to the `precision` of each parameter. It holds while the parameter's prior changes."""
-    return np.pad(np.maximum(1 / diagonals(covariances) - precision, 0), ((0, 0), (0, N_TRANSFERS)))
+    return np.hstack([np.maximum(1 / diagonals(covariances) - precision, 0), np.zeros((len(precision), N_TRANSFERS))])

@@ -120,12 +120,14 @@ class Diagnosis:
     def _missing(self, observed: Floats, fitted: Floats, weights: Floats) -> Floats:
         """Return the weighted share of the fitted cells' well-expressed markers that a sample all but lacks."""
         genes, some = self.panel.genes, slice(None, None, -(-fitted.shape[1] // _MAX_COMMON_GENES))
-        expressed, high = np.quantile(fitted[:, some], [0.6, 0.7], axis=1, keepdims=True)
-        usual = np.ma.median(np.ma.array((observed - fitted)[:, some], mask=fitted[:, some] < high), axis=1)
+        observed_some, fitted_some = observed[:, some], fitted[:, some]
+        order = np.argsort(fitted_some, axis=1)
+        expressed = np.take_along_axis(fitted_some, order[:, int(0.6 * order.shape[1]), None], axis=1)
+        high = np.take_along_axis(observed_some - fitted_some, order[:, int(0.7 * order.shape[1]) :], axis=1)
         leads = np.log((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32) @ self.leads)
         counts = (fitted[:, genes] >= expressed) * self.panel.weights * np.clip(leads / _MARKER_LEAD, 0, 1) ** 2
-        missing = observed[:, genes] - fitted[:, genes] < np.asarray(usual)[:, None] + _MISSING
-        return row_dots(counts, missing) / (counts.sum(axis=1) + 1)
+        missing = observed[:, genes] - fitted[:, genes] < np.median(high, axis=1, keepdims=True) + _MISSING
+        return counts.sum(axis=1, where=missing) / (counts.sum(axis=1) + 1)
 
     def _residuals(self, observed: Floats, fitted: Floats) -> tuple[Floats, Floats]:
         """Remove the trend with a gene's level that the common genes show, which platforms cause. Return it too."""

@@ -26,7 +26,7 @@ MAX_STEPS = 100
 _SETTLING_STEPS = 4
 _FULL_STEPS = 12
 # When the curvature of a cohort is measured, and how often that of a sample.
-_MEASURED_STEPS = {n * (n + 1) // 2 + 1 for n in range(15)}
+_MEASURED_STEPS = {n * (n + 1) // 2 for n in range(1, 15)}
 _MEASURING_PERIOD = 3
 
 
@@ -66,7 +66,7 @@ def learn_cohort(panel: Panel, observations: Observations, expected: Floats) -> 
     copies, covariation, curvature = observations.copies, Covariation.of(observations), None
     for n_steps in range(1, MAX_STEPS + 1):
         # Ratios have no level to be far above.
-        if n_steps >= _SETTLING_STEPS and n_steps in _MEASURED_STEPS and panel.control is None:
+        if n_steps % _SETTLING_STEPS == 0 and panel.control is None:
             bias = point.bias / np.maximum(np.sqrt(variances.platform), constants.LEAST_BIAS_SD)[:, None]
             panel = panel.with_foreign(covariation.foreign(copies @ bias[observations.batches] / copies.sum()))
         # A sample that is far noisier than the rest may not share their platform at all.

@@ -14,9 +14,11 @@ from cpm._density.transfer import OWN, TRANSFERS
 from cpm._types import Floats
 
 # Damping in proportion to the gradient limits a step to about the inverse of this, and vanishes at the optimum.
-_DAMPING = 0.3
+_DAMPING = 0.15
 _RIGID = 1e9
 _MAX_HALVINGS = 6
+# Single precision blurs the objective by about this much.
+_ROUNDING = 1e-3
 _MAX_GRADIENT_STEPS, _GRADIENT_TOLERANCE = 10, 0.05
 
 
@@ -129,15 +131,13 @@ def _damping(objective: Objective, gradient: Floats) -> Floats:
 
 def descend(objective: Objective, step: SampleStep | CohortStep) -> tuple[Point, Prediction]:
     """Take the step, halved until the objective falls: the whole one, or each sample's if they move on their own."""
-    together = isinstance(step, CohortStep)
-    value = objective.of_cohort if together else objective.of_samples
-    # Single precision blurs the objective by about this much.
-    before, lengths = value(objective.point, objective.prediction) + 1e-3, np.ones(len(objective.votes))
+    rise = objective.rise_of_cohort if isinstance(step, CohortStep) else objective.rise_of_samples
+    lengths = np.ones(len(objective.votes))
     profiles = None if step.change.parameters[0, TRANSFERS].any() else objective.prediction.profiles
     for _ in range(_MAX_HALVINGS):
         point = objective.point.moved(step.change, lengths)
         prediction = Prediction.at(point, objective.panel, objective.batches, profiles)
-        if not np.any(rose := value(point, prediction) > before):
+        if not np.any(rose := rise(point, prediction) > _ROUNDING):
             break
         lengths = np.where(rose, lengths / 2, lengths)
     return point, prediction

@@ -153,29 +153,32 @@ class Objective:
 
     def pooled(self, values: Floats) -> Floats:
         """Return batches x parameters: sums over the samples that share each centre, counted by their votes."""
-        sums, factors = np.tile(self.votes @ values, (len(self.point.centre), 1)), self.panel.blocks.factors
+        sums, factors = (self.votes @ values)[None].repeat(len(self.point.centre), axis=0), self.panel.blocks.factors
         sums[:, factors] = self.by_batch @ values[:, factors]
         return sums
 
-    def of_samples(self, point: Point, prediction: Prediction) -> Floats:
-        """Return each sample's terms: its genes' errors, and its parameters' prior."""
-        residuals = self.residuals
-        if prediction is not self.prediction:
-            residuals = np.log(self.observed / (prediction.gain * prediction.expression + self.pseudocounts))
-        prior = (point.deviations(self.batches) ** 2 / self.variances.local).sum(axis=1) / 2
-        return _student_loss(residuals, self.noise_variance) @ self.panel.weights + prior
+    def rise_of_samples(self, point: Point, prediction: Prediction) -> Floats:
+        """Return how much each sample's terms are higher at another point: its genes' errors, and its prior."""
+        residuals = np.log(self.observed / (prediction.gain * prediction.expression + self.pseudocounts))
+        squares = point.deviations(self.batches) ** 2 - self.point.deviations(self.batches) ** 2
+        genes = _student_rise(self.residuals, residuals, self.noise_variance) @ self.panel.weights
+        return genes + (squares / self.variances.local).sum(axis=1) / 2
 
-    def of_cohort(self, point: Point, prediction: Prediction) -> float:
-        """Return the whole objective."""
-        squares, factors = (point.centre - self.expected) ** 2 / self.variances.centre, self.panel.blocks.factors
-        centre = (squares[0].sum() + squares[1:, factors].sum()) / 2
-        bias = (_student_loss(point.bias, self.bias_variance) @ self.panel.weights).sum(dtype=np.float64)
-        occam = occam_loss(self.panel.mixture, prediction.weights, self.known)
-        return float(self.votes @ (self.of_samples(point, prediction) + occam) + bias + centre)
+    def rise_of_cohort(self, point: Point, prediction: Prediction) -> float:
+        """Return the same for the whole objective."""
+        squares = (
+            (point.centre - self.expected) ** 2 - (self.point.centre - self.expected) ** 2
+        ) / self.variances.centre
+        centre = (squares[0].sum() + squares[1:, self.panel.blocks.factors].sum()) / 2
+        bias = (_student_rise(self.point.bias, point.bias, self.bias_variance) @ self.panel.weights).sum()
+        old, new = (occam_loss(self.panel.mixture, at.weights, self.known) for at in (self.prediction, prediction))
+        return float(self.votes @ (self.rise_of_samples(point, prediction) + new - old) + bias + centre)
 
 
-def _student_loss(errors: Floats, variance: Floats) -> Floats:
-    return (constants.ERROR_FREEDOM + 1) / 2 * np.log(1 + errors * errors / (constants.ERROR_FREEDOM * variance))
+def _student_rise(old: Floats, new: Floats, variance: Floats) -> Floats:
+    """Return the change in the negative log density of a Student t between two errors."""
+    scale = constants.ERROR_FREEDOM * variance
+    return (constants.ERROR_FREEDOM + 1) / 2 * np.log((scale + new * new) / (scale + old * old))
 
 
 def _student_precision(errors: Floats, variance: Floats) -> Floats:

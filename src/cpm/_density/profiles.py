@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
 
 from cpm._density import constants
 from cpm._density.space import matern, modes, squared_distances
@@ -13,7 +12,7 @@ from cpm._types import Floats
 # The priors are mixtures over these grids, with weights that are learned for each level of expression.
 _GAMMA_SHAPES = 2.0 ** np.arange(-2, 8, 1.5)
 _SIGNAL_TO_NOISE = np.concatenate([[0], 2.0 ** np.arange(-1, 16, 1.5)]).astype(np.float32)
-_LOG2_COUNTS = np.arange(1, 15, 2)
+_LOG2_COUNTS = np.arange(1, 15, 2, dtype=np.float32)
 _PRIOR_GENES = 3000
 _PREDICTED_MODES = 3
 # Fewer modes, of under some 190 cells, show chance too roughly to tell it from a weak gradient.
@@ -51,14 +50,16 @@ def denoise(statistics: Statistics) -> Profiles:
             (pattern.T / type_totals[type_]).astype(np.float32) @ statistics.sums[part] / noise.astype(np.float32)
         )
         counts = means[type_] * type_totals[type_] / unit
-        smoothness = _smoothness(amplitudes[:, counts > _FEW_COUNTS])
+        smoothness = _smoothness(amplitudes.compress(counts > _FEW_COUNTS, axis=1))
         amplitudes = smoothness * _shrink(amplitudes, variances, contrasts, means[type_] / noise, counts)
         mean, noise = means[type_].astype(np.float32), noise.astype(np.float32)
-        shares = np.maximum(mean + pattern.astype(np.float32) @ amplitudes * noise, constants.PROFILE_FLOOR * mean)
+        shares = np.matmul(pattern.astype(np.float32), amplitudes * noise, out=values[part])
+        shares += mean
+        np.maximum(shares, constants.PROFILE_FLOOR * mean, out=shares)
         sizes[part] = _relative_sizes(
             space.anchors[part], totals[part], statistics.n_cells[part], statistics.size_variance[type_]
         )
-        values[part] = shares * sizes[part, None].astype(np.float32)
+        shares *= sizes[part, None].astype(np.float32)
     return Profiles(values, sizes, type_sizes, mean_variance.astype(np.float32), statistics.donor_variance)
 
 
@@ -73,13 +74,15 @@ def _count_unit(sums: Floats, totals: Floats, dispersions: Floats) -> float:
 def _mixture_posterior(log_likelihood: Floats, counts: Floats) -> Floats:
     """Return grid x genes posterior weights, under a prior that is learned from genes of similar count."""
     likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(axis=0), -50), dtype=np.float32)
-    level = np.clip(np.log2(counts), _LOG2_COUNTS[0], _LOG2_COUNTS[-1])
-    membership = np.maximum(1 - np.abs(level - _LOG2_COUNTS[:, None]) / 2, 0).astype(np.float32)
+    level = np.clip(np.log2(counts, dtype=np.float32), _LOG2_COUNTS[0], _LOG2_COUNTS[-1])
+    membership = np.maximum(1 - np.abs(level - _LOG2_COUNTS[:, None]) / 2, 0)
     prior: Floats = np.ones((len(likelihood), len(membership)), np.float32)
 
     def posterior(likelihood: Floats, membership: Floats) -> Floats:
-        joint = likelihood * (prior @ membership)
-        return joint / joint.sum(axis=0)
+        joint = prior @ membership
+        joint *= likelihood
+        joint *= 1 / joint.sum(axis=0)
+        return joint
 
     # Genes are taken evenly by their count, so that their order and names do not matter.
     some = np.argsort(counts)[:: -(-len(counts) // _PRIOR_GENES)]
@@ -98,21 +101,26 @@ def _type_means(sums: Floats, totals: Floats, dispersions: Floats, unit: float) 
     overall = weights / totals @ sums + unit / 2 / totals.sum()
     burst = np.maximum(weights @ dispersions / overall, unit)
     observed, expected = sums / burst, totals[:, None] * overall / burst
-    log_likelihood = np.array(
-        [
-            (gammaln(observed + shape) - (observed + shape) * np.log(expected + shape)).sum(axis=0)
-            + len(totals) * (shape * np.log(shape) - gammaln(shape))
-            for shape in _GAMMA_SHAPES
-        ]
-    )
+    log_likelihood = np.array([_negative_binomial(observed, expected, shape) for shape in _GAMMA_SHAPES])
+    posterior = _mixture_posterior(log_likelihood, overall * totals.sum() / burst)
     mean, square = np.zeros_like(sums), np.zeros_like(sums)
-    for shape, weight in zip(
-        _GAMMA_SHAPES, _mixture_posterior(log_likelihood, overall * totals.sum() / burst), strict=True
-    ):
-        ratio = (observed + shape) / (expected + shape)
-        mean += weight * ratio
-        square += weight * ratio * (ratio + 1 / (expected + shape))
+    for shape, weight in zip(_GAMMA_SHAPES, posterior, strict=True):
+        rate = expected + shape
+        part = weight * (observed + shape) / rate
+        mean += part
+        square += part * (observed + (shape + 1)) / rate
     return mean * overall, np.maximum(square - mean**2, 0) * overall**2
+
+
+def _negative_binomial(observed: Floats, expected: Floats, shape: float) -> Floats:
+    """Return each gene's log likelihood over the types, but for terms that do not depend on the `shape`.
+
+    Gosper's form of the gamma function is within 2% here, and several times as fast.
+    """
+    counts = observed + shape
+    inverse = (1 / counts).astype(np.float32)
+    remainder = np.log(inverse * (2 + inverse / 3) / np.float32((2 + 1 / shape / 3) / shape))
+    return (counts * np.log(counts / (expected + shape))).sum(axis=0) + remainder.sum(axis=0) / 2
 
 
 def _contrasts(means: Floats) -> Floats:

@@ -7,7 +7,7 @@ a normal one with a variance of its own, which is updated in the same way.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack
 from scipy.special import softmax
 
 from cpm._density import constants
@@ -157,25 +157,25 @@ def _centre(objective: Objective, step: CohortStep, point: Point) -> tuple[Float
     spread[abundances] = groups.start[abundances]
     if shapes.stop > shapes.start:
         # Half a step, on the log scale, since the estimate lags behind its prior.
-        shift = _shift_variance(objective, step, point, 1 / stiffness)
+        shift = _shift_variance(objective, step, point, groups.relative, 1 / stiffness)
         spread[shapes] = np.sqrt(variances.centre_spread[shapes] * shift)
     return spread, groups.local(spread, offsets, known)[0]
 
 
-def _shift_variance(objective: Objective, step: CohortStep, point: Point, sampling: Floats) -> float:
+def _shift_variance(objective: Objective, step: CohortStep, point: Point, relative: Floats, sampling: Floats) -> float:
     """Return the squared scale of the centre's shapes. The marginal likelihood says if they are the reference's or not.
 
-    `sampling` is the variance of the samples' mean about their centre.
+    Each shape has its `relative` multiple of it. `sampling` is the variance of the samples' mean about their centre.
     """
     shapes, scales = objective.panel.blocks.shapes, np.square(constants.COHORT_SHAPE_SDS)
-    relative, current = Groups.of_centre(objective.panel).relative[shapes], objective.variances.centre[shapes]
+    relative, current = relative[shapes], objective.variances.centre[shapes]
     precision = inverse(step.shared_covariance[shapes, shapes], 0)
     pull = precision @ (point.centre[0, shapes] * (1 + sampling[shapes] / current))
     evidence = []
     for scale in scales:
         prior = scale * relative + sampling[shapes]
         root = cholesky(precision, 1 / prior - 1 / (current + sampling[shapes]))
-        fit = np.square(solve_triangular(root, pull, lower=True, check_finite=False)).sum()
+        fit = np.square(lapack.dtrtrs(root, pull, lower=True)[0]).sum()
         evidence.append(fit - np.log(diagonals(root) ** 2 * prior).sum())
     return float(softmax(np.array(evidence) / 2) @ scales)
 
