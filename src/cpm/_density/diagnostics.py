@@ -71,10 +71,9 @@ class Diagnosis:
     common: Ints
     leads: Floats  # anchors x the panel's genes, as multiples of what all states have
     unknown_size: float  # the RNA of an unknown cell, without markers of its own
-    control: Floats | None  # the expression that ratios refer to
 
     @classmethod
-    def of(cls, panel: Panel, profiles: Profiles, control: Floats | None) -> "Diagnosis":
+    def of(cls, panel: Panel, profiles: Profiles) -> "Diagnosis":
         """Choose the genes."""
         shares = profiles.values / profiles.sizes[:, None].astype(np.float32)
         lowest, highest = shares.min(axis=0), shares.max(axis=0)
@@ -85,14 +84,15 @@ class Diagnosis:
         size = 1 - in_markers / panel.mixture.type_profiles(profiles.values).mean(axis=0).sum()
         # Its genes scatter log-normally about the common profile, so their mean lies above it.
         size *= np.exp(constants.UNKNOWN_GENE_SD**2 / 2)
-        return cls(panel, profiles, evenest[: min(-(-len(evenest) // 2), _MAX_COMMON_GENES)], leads, size, control)
+        return cls(panel, profiles, evenest[: min(-(-len(evenest) // 2), _MAX_COMMON_GENES)], leads, size)
 
     def __call__(self, parameters: Floats, bulk: Floats) -> tuple[dict[str, Floats], Floats]:
         """Return the diagnostics of each sample; and each gene's residual, summed with `unknown` as the weight."""
         weights = self.panel.mixture.weights(parameters)
         odds = weights[:, -1] / (weights[:, :-1] @ self.profiles.sizes)
         unknown = 1 - 1 / (1 + odds * self.unknown_size)
-        linear = bulk if self.control is None else bulk * self.control
+        control = self.panel.control
+        linear = bulk if control is None else bulk * control
         observed, fitted = padded_logs(linear, weights[:, :-1].astype(np.float32) @ self.profiles.values)
         residuals, trend = self._residuals(observed, fitted)
         sd = 1.4826 * np.median(np.abs(residuals[:, self.common]), axis=1)
@@ -104,9 +104,9 @@ class Diagnosis:
         beyond = row_dots(linear, 1 - np.exp(-np.maximum(excess, 0))) / linear.sum(axis=1)
         missing = self._missing(observed, fitted, weights[:, :-1])
         total = unknown + (1 - unknown) * beyond
-        if self.control is not None:
-            control, _ = padded_logs(self.control[None], self.control[None])
-            observed, fitted = observed - control, fitted - control
+        if control is not None:
+            level, _ = padded_logs(control[None], control[None])
+            observed, fitted = observed - level, fitted - level
         return {
             "unknown": total,
             "dilution": odds / (1 + odds),

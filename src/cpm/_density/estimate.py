@@ -57,9 +57,7 @@ def estimate(
     panel = Panel.choose(mixture, profiles, gene_names, control)
     expected = np.zeros(panel.n_parameters)
     expected[panel.blocks.abundances], expected[TRANSFERS] = np.log([*rna, constants.UNKNOWN_SHARE]), 0.5
-    cohort, fitted = fit_all(
-        panel, profiles, control, bulk, batches, expected, independent=independent, workers=workers
-    )
+    cohort, fitted = fit_all(panel, profiles, bulk, batches, expected, independent=independent, workers=workers)
 
     # A platform that visibly biases genes by their level also biases whole types, which no gene shows.
     unlike = min(np.median(np.abs(fitted.diagnostics["platform_trend"])) / constants.UNLIKE_TREND, 1)

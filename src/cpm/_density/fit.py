@@ -127,8 +127,8 @@ def no_cohort(panel: Panel, expected: Floats) -> Cohort:
     return Cohort(panel, point, variances, expected, *covariances, None, True)
 
 
-def fit_samples(observations: Observations, cohort: Cohort, starts: Ints, *, own: bool) -> SampleFits:
-    """Fit each sample given what the cohort shares, from the fit of the cohort's sample `starts`, perhaps its `own`."""
+def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> SampleFits:
+    """Fit each sample given what the cohort shares, from the fit of the cohort's sample `starts`."""
     panel, n_samples, n = cohort.panel, len(observations), cohort.panel.n_parameters
     point, variances, rows = cohort.point.of(starts), cohort.variances.of(starts), np.arange(n_samples)
     fits = SampleFits(
@@ -138,10 +138,10 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints, *, own
         np.zeros(n_samples, bool),
     )
     prediction = Prediction.at(point, panel, observations.batches)
-    # The first steps from another sample's fit borrow its curvature.
+    # The first steps borrow the curvature at their start.
     known: Floats = np.zeros((n_samples, n))
     covariance, measured = None, False
-    if not own and (borrowed := cohort.curvature):
+    if borrowed := cohort.curvature:
         covariance, known = borrowed.of_samples[starts], borrowed.of_parameters[starts]
     for n_steps in range(1, MAX_STEPS + 1):
         objective = Objective(panel, observations, cohort.expected, np.ones(len(rows)), variances, point, prediction)

@@ -45,7 +45,7 @@ class Panel:
     # Types x genes: the variance of a type's expression from the reference's noise, and from one donor to the next.
     noise_variance: Floats
     donor_variance: Floats
-    control: Floats | None  # the expression that ratios refer to
+    control: Floats | None  # the expression of all shared genes that ratios refer to
 
     @classmethod
     def choose(cls, mixture: Mixture, profiles: Profiles, names: Sequence[str], control: Floats | None) -> "Panel":
@@ -73,7 +73,7 @@ class Panel:
             _factors(baseline[genes], [names[gene] for gene in genes]),
             np.pad(profiles.noise_variance[:, genes], ((0, 1), (0, 0))),
             np.vstack([donor_variance[:, genes], unknown_variance]),
-            None if control is None else control[genes],
+            control,
         )
 
     def with_foreign(self, genes: Ints) -> "Panel":

@@ -25,7 +25,7 @@ class Observations:
         """Convert linear samples, or ratios where the panel has a control."""
         values = bulk.take(panel.genes, axis=1)
         if panel.control is not None:
-            values *= panel.control
+            values *= panel.control[panel.genes]
         # The square root keeps a few dominant genes from setting the scale.
         factor = (np.sqrt(panel.baseline).sum() / np.maximum(np.sqrt(values).sum(axis=1), 1e-15)) ** 2
         limits, lows = factor * (_low_values(bulk) if panel.control is None else np.zeros((2, 1), np.float32))

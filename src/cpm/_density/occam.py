@@ -27,10 +27,8 @@ def occam_gradient(mixture: Mixture, weights: Floats, known: Floats) -> Floats:
     means, breadths = _breadths(mixture, weights)
     slopes = 2 * constants.BREADTH_COST * known[:, n:] * np.log(breadths) / (breadths * mixture.spectrum)
     by_share = slopes @ mixture.shapes.T**2 - 2 * (slopes * means) @ mixture.shapes.T
-    gradient, costs = (
-        mixture.pull(weights, by_share / totals[:, mixture.type_of_anchor]),
-        _abundance_costs(known[:, :n]),
-    )
+    gradient = mixture.pull(weights, by_share / totals[:, mixture.type_of_anchor])
+    costs = _abundance_costs(known[:, :n])
     gradient[:, :n] = costs - costs[:, -1:] * totals
     gradient[:, : n - 1] -= totals[:, :-1] * (costs[:, :-1].sum(axis=1) / totals[:, :-1].sum(axis=1))[:, None]
     return gradient

@@ -42,7 +42,6 @@ class Fitted:
 def fit_all(
     panel: Panel,
     profiles: Profiles,
-    control: Floats | None,
     bulk: Floats,
     batches: Ints,
     expected: Floats,
@@ -63,7 +62,7 @@ def fit_all(
     exemplars = np.zeros(len(bulk), bool)
     exemplars[order[_evenly(len(bulk), min(_MAX_EXEMPLARS, at_once // 2))]] = True
     tasks = _Tasks(min(_TASK_SAMPLES, at_once), order, bulk, batches, exemplars)
-    diagnose = Diagnosis.of(cohort.panel, profiles, control)
+    diagnose = Diagnosis.of(cohort.panel, profiles)
     parts = list(workers.map(_fit, tasks, cohort, learned, diagnose, description="Fitting samples"))
 
     def gather(arrays: list[Floats], rows: Ints = order) -> Floats:
@@ -84,12 +83,11 @@ def fit_all(
 def _fit(task: tuple[Floats, Ints, Mask], cohort: Cohort, learned: Observations | None, diagnose: Diagnosis) -> Fitted:
     (bulk, batches, exemplars), panel = task, cohort.panel
     observations = Observations.of(bulk, batches, panel)
-    starts, own = np.zeros(len(bulk), np.intp), False
+    starts = np.zeros(len(bulk), np.intp)
     if learned is not None:
         distances = squared_distances(observations.logs, learned.logs)
         starts = np.where(batches[:, None] == learned.batches, distances, np.inf).argmin(axis=1)
-        own = np.array_equal(learned.values[starts], observations.values)
-    fits = fit_samples(observations, cohort, starts, own=own)
+    fits = fit_samples(observations, cohort, starts)
     states = slice(panel.mixture.n_parameters)
     of_parameters = (fits.covariance + cohort.batch_covariance[batches])[:, states, states]
     covariances = panel.mixture.log_fractions(fits.parameters, of_parameters)
