@@ -206,7 +206,7 @@ def _types(options: dict[str, Any], adata: ad.AnnData) -> Iterable[Any]:
 
 
 def _write_folder(folder: Path, contents: Contents, bulk: ad.AnnData, title: str) -> dict[str, str]:
-    """Write a result's files, and return the digests of the large ones, which are flushed while the rest are made."""
+    """Write a result's files, and return the digests of those that were flushed while the others were made."""
     folder.mkdir()
     logger.info("Step: writing result.h5ad.")
     save_result(contents.adata, bulk, contents.key, saved := folder / "result.h5ad")
