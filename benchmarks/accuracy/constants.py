@@ -25,7 +25,6 @@ ALTERNATIVES: dict[str, list[Any]] = {
     "PRIOR_FREEDOM": [1000.0],
     "COHORT_SHAPE_SDS": [(0.15, 0.15), (3.0, 3.0)],
     "BREADTH_COST": [0.0],
-    "TYPE_COST": [0.0],
     "UNKNOWN_COST": [0.0],
     "FOREIGN_SD": [float("inf")],
     "CELL_SIZE_SD": [0.0],

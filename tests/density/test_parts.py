@@ -143,7 +143,7 @@ def test_derivatives_match_finite_differences(objective):
     np.testing.assert_allclose(change * objective.sensitivity, np.einsum("spg,sp->sg", numeric, step), atol=1e-3)
     np.testing.assert_allclose(gradient, np.einsum("spg,sg->sp", numeric, errors), atol=1e-2)
     information = np.einsum("spg,sg,sqg->spq", numeric, objective.precision, numeric)
-    np.testing.assert_allclose(jacobian.information(), information, rtol=1e-2, atol=0.05)
+    np.testing.assert_allclose(jacobian.information(np.arange(len(information))), information, rtol=1e-2, atol=0.05)
 
 
 def test_scipy_finds_no_better_point_than_the_solver(objective):

@@ -4,7 +4,9 @@ import warnings
 
 import pandas as pd
 import pytest
+from anndata import read_h5ad
 
+from benchmarks.accuracy.fitting import fit_blind
 from benchmarks.accuracy.mixtures import score_cells
 from benchmarks.accuracy.studies import find_studies, score_study
 from cpm._density import constants
@@ -62,6 +64,13 @@ def test_real_studies(studies):
     assert (means[["state_r", "type_r", "cover"]] >= [0.8, 0.73, 0.85]).all()
     assert studies["cover"].min() >= 0.65
     assert studies["width"].median() <= 0.22
+
+
+@pytest.mark.parametrize("name", ["malaria", "erythroid", "embryo", "leukaemia"])
+def test_the_unit_of_a_real_study_hardly_moves_its_map(shared, name):
+    cells, bulk = (read_h5ad(shared / "data" / "studies" / f"{file}.h5ad") for file in (f"{name}_cells", name))
+    first, *others = (fit_blind(cells, bulk.to_df() * unit, use_donors=True)[0].obsm["cpm"] for unit in (1, 1.7, 3.1))
+    assert max((first - other).abs().sum().max() / 2 for other in others) < 0.02
 
 
 def test_coverage(mixtures):

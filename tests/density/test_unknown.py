@@ -86,13 +86,3 @@ def test_real_microarrays_get_no_unknown_cells_to_explain_their_variation(shared
     ours = unknown()
     monkeypatch.setattr(constants, "UNKNOWN_COST", 0)
     assert ours < 0.1 < 0.2 < unknown()
-
-
-def test_nor_is_a_type_that_they_lack_swollen_for_it(shared, monkeypatch):
-    def neutrophils():
-        adata, _ = real(shared, "newman_cells", "blood_arrays", use_rep="X_state")
-        return cpm.get.fractions(adata)["Neutrophil"].mean()
-
-    ours = neutrophils()
-    monkeypatch.setattr(constants, "TYPE_COST", 0)
-    assert ours < 0.9 * neutrophils()

@@ -61,9 +61,8 @@ SAMPLE_SD = 0.5
 COHORT_SHAPE_SDS = (0.15, 3.0)
 # What a sample pays, in log probability, for a pattern that varies e times as much as in the reference.
 BREADTH_COST = 4.0
-# The same for e times the share of a type. It is the power of that share with which the type's effect on the genes
-# grows: in proportion for unknown cells, and less for known ones, which already dominate their best markers.
-TYPE_COST, UNKNOWN_COST = 0.5, 1.0
+# The same for e times the unknown cells. It is 1 since their effect on the genes grows in proportion to their share.
+UNKNOWN_COST = 1.0
 # The share of RNA that is expected to be unknown where the genes do not say, and the scale of its log in a cohort.
 UNKNOWN_SHARE, UNKNOWN_SD = 0.02, 1.5
 # Between unlike platforms, counts per cell misjudge a type's RNA by about this much.

@@ -26,7 +26,7 @@ class Curvature:
         """Measure it, given the variance of the bias when the samples are fixed."""
         objective, local = jacobian.objective, jacobian.objective.variances.local
         coupling = np.zeros((len(bias_variance), local.shape[1], bias_variance.shape[1]), np.float32)
-        information = jacobian.information(coupling)
+        information = jacobian.information(np.arange(len(local)), coupling)
         coupling = coupling * np.sqrt(bias_variance, dtype=np.float64)[:, None]
         summed = (objective.by_batch @ information.reshape(len(local), -1)).reshape(-1, *information.shape[1:])
         of_batches = summed - coupling @ coupling.swapaxes(1, 2)

@@ -25,7 +25,7 @@ MAX_STEPS = 100
 # The first steps still show the guess.
 _SETTLING_STEPS = 4
 _FULL_STEPS = 12
-# When the curvature of a cohort is measured, and how often that of a sample.
+# When the curvature of a cohort is measured, and how often that of a sample is at least.
 _MEASURED_STEPS = {n * (n + 1) // 2 for n in range(1, 15)}
 _MEASURING_PERIOD = 3
 
@@ -138,26 +138,29 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
         np.zeros(n_samples, bool),
     )
     prediction = Prediction.at(point, panel, observations.batches)
-    # The first steps borrow the curvature at their start.
+    covariance: Floats = np.zeros(fits.covariance.shape)
     known: Floats = np.zeros((n_samples, n))
-    covariance, measured = None, False
+    limit, measured = np.full(n_samples, -1.0), np.zeros(n_samples, bool)
+    # The first steps borrow the curvature at their start.
     if borrowed := cohort.curvature:
-        covariance, known = borrowed.of_samples[starts], borrowed.of_parameters[starts]
+        covariance, known, limit[:] = borrowed.of_samples[starts], borrowed.of_parameters[starts], np.inf
     for n_steps in range(1, MAX_STEPS + 1):
         objective = Objective(panel, observations, cohort.expected, np.ones(len(rows)), variances, point, prediction)
-        step = sample_step(objective, covariance if n_steps % _MEASURING_PERIOD else None)
-        if step.information is not None:
-            known, fits.covariance[rows], measured = step.information, step.covariance, True
+        step = sample_step(objective, covariance, limit if n_steps % _MEASURING_PERIOD else -1)
+        covariance[step.measured], known[step.measured] = step.covariance, step.information
+        fits.covariance[rows[step.measured]], measured[rows[step.measured]] = step.covariance, True
         point, prediction = descend(objective, step)
         before = variances.samples
         variances = variances.towards(update_samples(objective, point, known), _pace(n_steps))
         converged = (step.decrement < TOLERANCE) & (np.abs(np.log(variances.samples / before)) < 0.1)
-        converged &= measured
+        converged &= measured[rows]
         fits.parameters[rows], fits.noise[rows], fits.converged[rows] = point.parameters, variances.samples, converged
         if converged.all():
             break
         going = ~converged
-        rows, observations, covariance, known = rows[going], observations[going], step.covariance[going], known[going]
+        rows, observations, covariance, known = rows[going], observations[going], covariance[going], known[going]
+        # A curvature serves only while the steps shrink fast. With an outdated one, a sample swings to and fro.
+        limit = step.decrement[going] / 2
         point, prediction, variances = point.of(going), prediction.of(going), variances.of(going)
     return fits
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from cpm._density.linalg import row_dots
 from cpm._density.objective import Objective
-from cpm._types import Floats
+from cpm._types import Floats, Ints
 
 _CACHED_VALUES = 2**21
 
@@ -41,25 +41,24 @@ class Jacobian:
             gradient[:, column] = row_dots(slopes, errors)
         return gradient
 
-    def information(self, coupling: Floats | None = None) -> Floats:
-        """Return each sample's information. Add to batches x parameters x genes `coupling` that with the bias."""
+    def information(self, samples: Ints, coupling: Floats | None = None) -> Floats:
+        """Return some samples' information. Add to batches x parameters x genes `coupling` that with the bias."""
         objective, n = self.objective, self.factors.stop + len(self.by_transfer)
-        (n_samples, n_genes), root = objective.residuals.shape, np.sqrt(objective.precision)
-        information, size = np.empty((n_samples, n, n), np.float32), max(1, _CACHED_VALUES // (n * n_genes))
-        with_bias = root * objective.visibility * objective.votes.astype(np.float32)[:, None]
-        root *= objective.sensitivity
-        for start in range(0, n_samples, size):
-            rows = slice(start, min(start + size, n_samples))
-            slopes = np.empty((n, rows.stop - start, n_genes), np.float32)
+        n_genes = objective.residuals.shape[1]
+        information, size = np.empty((len(samples), n, n), np.float32), max(1, _CACHED_VALUES // (n * n_genes))
+        for start in range(0, len(samples), size):
+            rows = samples[start : start + size]
+            slopes, root = np.empty((n, len(rows), n_genes), np.float32), np.sqrt(objective.precision[rows])
             self.panel.mixture.jacobian(self.at.weights[rows], self.at.profiles, slopes)
             np.multiply(self.panel.factors[:, None], self.at.expression[rows], out=slopes[self.factors])
             for column, by_transfer in self.by_transfer.items():
                 slopes[column] = by_transfer[rows]
-            slopes *= root[rows]
+            slopes *= root * objective.sensitivity[rows]
             for sample, own in enumerate(slopes.swapaxes(0, 1), start):
                 np.matmul(own, own.T, out=information[sample])
             if coupling is not None:
+                with_bias = root * objective.visibility[rows] * objective.votes.astype(np.float32)[rows, None]
                 for batch in np.unique(objective.batches[rows]):
-                    members = with_bias[rows] * (objective.batches[rows] == batch)[:, None]
+                    members = with_bias * (objective.batches[rows] == batch)[:, None]
                     coupling[batch] += np.einsum("psg,sg->pg", slopes, members)
         return information

@@ -35,6 +35,7 @@ def cholesky(information: Floats, precision: Floats | float) -> Floats:
 def inverse(information: Floats, precision: Floats | float) -> Floats:
     """Return the inverse of each symmetric matrix, once `precision` is added to its diagonal."""
     if information.ndim > 2:
-        return np.array([inverse(*pair) for pair in zip(information, np.asarray(precision), strict=True)])
+        pairs = zip(information, np.asarray(precision), strict=True)
+        return np.reshape([inverse(*pair) for pair in pairs], information.shape)
     root = lapack.dtrtri(cholesky(information, precision), lower=True, overwrite_c=True)[0]
     return root.T @ root

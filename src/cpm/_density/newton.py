@@ -11,7 +11,7 @@ from cpm._density.objective import Objective, Point, Prediction
 from cpm._density.observations import of_batch
 from cpm._density.occam import occam_gradient
 from cpm._density.transfer import OWN, TRANSFERS
-from cpm._types import Floats
+from cpm._types import Floats, Ints
 
 # Damping in proportion to the gradient limits a step to about the inverse of this, and vanishes at the optimum.
 _DAMPING = 0.15
@@ -19,17 +19,19 @@ _RIGID = 1e9
 _MAX_HALVINGS = 6
 # Single precision blurs the objective by about this much.
 _ROUNDING = 1e-3
-_MAX_GRADIENT_STEPS, _GRADIENT_TOLERANCE = 10, 0.05
+# In single precision, more conjugate gradients magnify rounding until it shows in the map.
+_MAX_GRADIENT_STEPS, _GRADIENT_TOLERANCE = 4, 0.05
 
 
 @dataclass(frozen=True)
 class SampleStep:
-    """A step of each sample, its squared length in posterior sds, and the covariance of all but the transfers."""
+    """A step of each sample, and its squared length in posterior sds."""
 
     change: Point
     decrement: Floats
-    covariance: Floats
-    information: Floats | None  # on each parameter, if the covariance was measured
+    measured: Ints  # the samples whose curvature was measured anew, which the rest describes
+    covariance: Floats  # of all parameters but the transfers
+    information: Floats  # on each parameter
 
 
 @dataclass(frozen=True)
@@ -43,22 +45,26 @@ class CohortStep:
     bias_variance: Floats
 
 
-def sample_step(objective: Objective, covariance: Floats | None = None) -> SampleStep:
-    """Step each sample, with what the cohort shares held fixed. A nearby point's `covariance` saves measuring it."""
+def sample_step(objective: Objective, covariance: Floats | None = None, limit: Floats | float = -1) -> SampleStep:
+    """Step each sample, with what the cohort shares held fixed.
+
+    A nearby point's `covariance` saves measuring it, wherever it gives a squared length within `limit`.
+    """
     jacobian, point, local = Jacobian(objective, with_transfers=False), objective.point, objective.variances.local
     gradient = jacobian.transposed_times(objective.precision * objective.sensitivity * objective.residuals)
     gradient -= point.deviations(objective.batches) / local
-    change, information = np.zeros_like(gradient), None
-    if covariance is None:
-        precision = (1 / local + _damping(objective, gradient))[:, OWN]
-        covariance = inverse(jacobian.information(), precision)
-        information = free_information(covariance, precision)
-    change[:, OWN] = (covariance @ gradient[:, OWN, None])[..., 0]
+    change = np.zeros_like(gradient)
+    if covariance is not None:
+        change[:, OWN] = (covariance @ gradient[:, OWN, None])[..., 0]
+    measured = np.flatnonzero(row_dots(change, gradient) > limit)
+    precision = (1 / local + _damping(objective, gradient))[measured, OWN]
+    covariance = inverse(jacobian.information(measured), precision)
+    change[measured, OWN] = (covariance @ gradient[measured, OWN, None])[..., 0]
     decrement = row_dots(change, gradient)
     # Another point's damping may be too weak for this one.
     change /= np.maximum(_DAMPING * np.abs(change).max(axis=1, keepdims=True), 1)
     step = Point(change, np.zeros_like(point.centre), np.zeros_like(point.bias))
-    return SampleStep(step, decrement, covariance, information)
+    return SampleStep(step, decrement, measured, covariance, free_information(covariance, precision))
 
 
 def cohort_step(objective: Objective, curvature: Curvature | None) -> CohortStep:

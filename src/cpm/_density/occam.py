@@ -1,9 +1,9 @@
 """Keep a cohort from moving its centre to where its samples' differences cost least.
 
-Where a type is abundant or a shape is broad, a slight change moves much expression. The joint mode of samples and
-centre gains from that in every sample. It would invent unknown cells, swell rare types, and put a peak at each end of
-a space. These terms stand in for the log-determinant of the marginal likelihood, which cancels that gain. Each counts
-by how far the genes determine its parameter, which is `known`: samples x abundances and shape coefficients.
+Where unknown cells are abundant or a shape is broad, a slight change moves much expression. The joint mode of samples
+and centre gains from that in every sample. It would invent unknown cells, and put a peak at each end of a space. These
+terms stand in for the log-determinant of the marginal likelihood, which cancels that gain. Each counts by how far the
+genes determine its parameter, which is `known`: samples x abundances and shape coefficients.
 """
 
 import numpy as np
@@ -15,10 +15,9 @@ from cpm._types import Floats
 
 def occam_loss(mixture: Mixture, weights: Floats, known: Floats) -> Floats:
     """Return each sample's terms."""
-    totals, n = mixture.per_type(weights), mixture.n_types
-    costs = _abundance_costs(known[:, :n])
-    abundance = (costs * np.log(totals)).sum(axis=1) - costs[:, :-1].sum(axis=1) * np.log(totals[:, :-1].sum(axis=1))
-    return abundance + constants.BREADTH_COST * (known[:, n:] * np.log(_breadths(mixture, weights)[1]) ** 2).sum(axis=1)
+    n = mixture.n_types
+    unknown = constants.UNKNOWN_COST * known[:, n - 1] * np.log(weights[:, -1])
+    return unknown + constants.BREADTH_COST * (known[:, n:] * np.log(_breadths(mixture, weights)[1]) ** 2).sum(axis=1)
 
 
 def occam_gradient(mixture: Mixture, weights: Floats, known: Floats) -> Floats:
@@ -28,15 +27,8 @@ def occam_gradient(mixture: Mixture, weights: Floats, known: Floats) -> Floats:
     slopes = 2 * constants.BREADTH_COST * known[:, n:] * np.log(breadths) / (breadths * mixture.spectrum)
     by_share = slopes @ mixture.shapes.T**2 - 2 * (slopes * means) @ mixture.shapes.T
     gradient = mixture.pull(weights, by_share / totals[:, mixture.type_of_anchor])
-    costs = _abundance_costs(known[:, :n])
-    gradient[:, :n] = costs - costs[:, -1:] * totals
-    gradient[:, : n - 1] -= totals[:, :-1] * (costs[:, :-1].sum(axis=1) / totals[:, :-1].sum(axis=1))[:, None]
+    gradient[:, :n] = constants.UNKNOWN_COST * known[:, n - 1, None] * ((np.arange(n) == n - 1) - totals)
     return gradient
-
-
-def _abundance_costs(known: Floats) -> Floats:
-    """Return the cost of each known type's log share of the known cells, and last, of the log share of the rest."""
-    return known * np.append(np.full(known.shape[1] - 1, constants.TYPE_COST), constants.UNKNOWN_COST)
 
 
 def _breadths(mixture: Mixture, weights: Floats) -> tuple[Floats, Floats]:

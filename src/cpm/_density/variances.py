@@ -120,7 +120,9 @@ def update_cohort(objective: Objective, step: CohortStep, point: Point, copies: 
     squares = _noise_squares(objective, objective.visibility**2 * leverage)
     noise = (squares / variances.genes).mean(axis=1)
     order = np.argsort(noise)
-    noise = np.maximum(noise / noise[order[np.searchsorted(np.cumsum(copies[order]), total / 2)]], 1 / _MAX_TRUST)
+    # Interpolated, or rounding would choose between the two middle samples of an even cohort.
+    median = float(np.interp(total / 2, np.cumsum(copies[order]) - copies[order] / 2, noise[order]))
+    noise = np.maximum(noise / median, 1 / _MAX_TRUST)
 
     groups, deviations = Groups.of_samples(panel), point.deviations(objective.batches)
     known = variances.determined(step.curvature.of_parameters, copies)
