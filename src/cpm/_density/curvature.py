@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpm._density.jacobian import Jacobian
-from cpm._density.linalg import diagonals, inverse
+from cpm._density.linalg import diagonals, inverse, products
 from cpm._density.objective import Objective
 from cpm._density.observations import of_batch
 from cpm._density.transfer import N_TRANSFERS, OWN
@@ -53,8 +53,8 @@ class Curvature:
         def solve(gradient: Floats) -> Floats:
             step = (of_all @ gradient.sum(axis=0))[None].repeat(len(gradient), axis=0)
             scaled = gradient[:, OWN] / objective.votes[:, None]
-            shifts = of_batches @ (objective.by_batch @ scaled)[..., None]
-            step[:, OWN] += (self.of_samples @ scaled[..., None] + of_batch(shifts, objective.batches))[..., 0]
+            shifts = products(of_batches, objective.by_batch @ scaled)
+            step[:, OWN] += products(self.of_samples, scaled) + of_batch(shifts, objective.batches)
             return step
 
         return solve

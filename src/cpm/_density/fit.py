@@ -134,21 +134,20 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
     fits = SampleFits(
         np.empty((n_samples, n)),
         np.empty(n_samples, np.float32),
-        np.empty((n_samples, n - N_TRANSFERS, n - N_TRANSFERS), np.float32),
+        np.zeros((n_samples, n - N_TRANSFERS, n - N_TRANSFERS), np.float32),
         np.zeros(n_samples, bool),
     )
     prediction = Prediction.at(point, panel, observations.batches)
-    covariance: Floats = np.zeros(fits.covariance.shape)
     known: Floats = np.zeros((n_samples, n))
     limit, measured = np.full(n_samples, -1.0), np.zeros(n_samples, bool)
     # The first steps borrow the curvature at their start.
     if borrowed := cohort.curvature:
-        covariance, known, limit[:] = borrowed.of_samples[starts], borrowed.of_parameters[starts], np.inf
+        fits.covariance[:], known, limit[:] = borrowed.of_samples[starts], borrowed.of_parameters[starts], np.inf
     for n_steps in range(1, MAX_STEPS + 1):
         objective = Objective(panel, observations, cohort.expected, np.ones(len(rows)), variances, point, prediction)
-        step = sample_step(objective, covariance, limit if n_steps % _MEASURING_PERIOD else -1)
-        covariance[step.measured], known[step.measured] = step.covariance, step.information
-        fits.covariance[rows[step.measured]], measured[rows[step.measured]] = step.covariance, True
+        step = sample_step(objective, fits.covariance[rows], limit if n_steps % _MEASURING_PERIOD else -1)
+        fits.covariance[rows[step.measured]], known[step.measured] = step.covariance, step.information
+        measured[rows[step.measured]] = True
         point, prediction = descend(objective, step)
         before = variances.samples
         variances = variances.towards(update_samples(objective, point, known), _pace(n_steps))
@@ -158,7 +157,7 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
         if converged.all():
             break
         going = ~converged
-        rows, observations, covariance, known = rows[going], observations[going], covariance[going], known[going]
+        rows, observations, known = rows[going], observations[going], known[going]
         # A curvature serves only while the steps shrink fast. With an outdated one, a sample swings to and fro.
         limit = step.decrement[going] / 2
         point, prediction, variances = point.of(going), prediction.of(going), variances.of(going)

@@ -15,6 +15,11 @@ def row_dots(first: Floats, second: Floats) -> Floats:
     return np.einsum("ij,ij->i", first, second)
 
 
+def products(matrices: Floats, vectors: Floats) -> Floats:
+    """Return each matrix times its vector, without widening the matrices to the vectors' dtype."""
+    return (matrices @ vectors.astype(matrices.dtype)[..., None])[..., 0]
+
+
 def diagonals(matrices: Floats) -> Floats:
     """Return a writable view of the diagonal of each matrix."""
     return np.einsum("...ii->...i", matrices)
@@ -33,9 +38,10 @@ def cholesky(information: Floats, precision: Floats | float) -> Floats:
 
 
 def inverse(information: Floats, precision: Floats | float) -> Floats:
-    """Return the inverse of each symmetric matrix, once `precision` is added to its diagonal."""
-    if information.ndim > 2:
-        pairs = zip(information, np.asarray(precision), strict=True)
-        return np.reshape([inverse(*pair) for pair in pairs], information.shape)
-    root = lapack.dtrtri(cholesky(information, precision), lower=True, overwrite_c=True)[0]
-    return root.T @ root
+    """Return the inverse of each symmetric matrix, once `precision` is added to its diagonal, in its own dtype."""
+    inverses, invert = np.empty_like(information, order="C"), lapack.get_lapack_funcs("trtri", dtype=information.dtype)
+    for index in np.ndindex(information.shape[:-2]):
+        root = cholesky(information[index], np.asarray(precision)[index])
+        root = invert(root, lower=True, overwrite_c=True)[0]
+        np.matmul(root.T, root, out=inverses[index])
+    return inverses

@@ -6,7 +6,7 @@ import numpy as np
 
 from cpm._density.curvature import Curvature, free_information
 from cpm._density.jacobian import Jacobian
-from cpm._density.linalg import inverse, row_dots
+from cpm._density.linalg import inverse, products, row_dots
 from cpm._density.objective import Objective, Point, Prediction
 from cpm._density.observations import of_batch
 from cpm._density.occam import occam_gradient
@@ -55,11 +55,11 @@ def sample_step(objective: Objective, covariance: Floats | None = None, limit: F
     gradient -= point.deviations(objective.batches) / local
     change = np.zeros_like(gradient)
     if covariance is not None:
-        change[:, OWN] = (covariance @ gradient[:, OWN, None])[..., 0]
+        change[:, OWN] = products(covariance, gradient[:, OWN])
     measured = np.flatnonzero(row_dots(change, gradient) > limit)
     precision = (1 / local + _damping(objective, gradient))[measured, OWN]
     covariance = inverse(jacobian.information(measured), precision)
-    change[measured, OWN] = (covariance @ gradient[measured, OWN, None])[..., 0]
+    change[measured, OWN] = products(covariance, gradient[measured, OWN])
     decrement = row_dots(change, gradient)
     # Another point's damping may be too weak for this one.
     change /= np.maximum(_DAMPING * np.abs(change).max(axis=1, keepdims=True), 1)
