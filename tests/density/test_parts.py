@@ -1,5 +1,7 @@
 """The numerical parts against independent oracles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +14,7 @@ from cpm._density.genes import Panel, _factors
 from cpm._density.jacobian import Jacobian
 from cpm._density.linalg import inverse
 from cpm._density.mixture import Basis, Mixture
+from cpm._density.newton import descend, sample_step
 from cpm._density.objective import Objective, Point, Prediction
 from cpm._density.observations import Observations
 from cpm._density.occam import occam_gradient, occam_loss
@@ -144,6 +147,20 @@ def test_derivatives_match_finite_differences(objective):
     np.testing.assert_allclose(gradient, np.einsum("spg,sg->sp", numeric, errors), atol=1e-2)
     information = np.einsum("spg,sg,sqg->spq", numeric, objective.precision, numeric)
     np.testing.assert_allclose(jacobian.information(np.arange(len(information))), information, rtol=1e-2, atol=0.05)
+
+
+@pytest.mark.parametrize(("stretch", "taken"), [(1, 1), (1.9, 0.95), (3.8, 0.95)])
+def test_a_step_that_leaps_across_the_optimum_is_halved(objective, stretch, taken):
+    panel, variances, start = objective.panel, objective.variances, objective.point.parameters.copy()
+    start[:, panel.blocks.factors.start] += 0.03  # In the depth, the objective is all but a parabola.
+    point = replace(objective.point, parameters=start)
+    values = objective.observed - objective.pseudocounts
+    observations = Observations(values, np.zeros((len(values), 1), np.float32), objective.batches, panel.baseline)
+    prediction = Prediction.at(point, panel, objective.batches)
+    there = Objective(panel, observations, objective.expected, objective.votes, variances, point, prediction)
+    step = sample_step(there)
+    stretched = replace(step, change=replace(step.change, parameters=stretch * step.change.parameters))
+    np.testing.assert_allclose(descend(there, stretched)[0].parameters, start + taken * step.change.parameters)
 
 
 def test_scipy_finds_no_better_point_than_the_solver(objective):

@@ -17,6 +17,8 @@ from cpm._types import Floats, Ints
 _DAMPING = 0.15
 _RIGID = 1e9
 _MAX_HALVINGS = 6
+# A step must gain this share of what its slope promises. One that only just gains has leapt across the optimum.
+_LEAST_GAIN = 0.25
 # Single precision blurs the objective by about this much.
 _ROUNDING = 1e-3
 # In single precision, more conjugate gradients magnify rounding until it shows in the map.
@@ -28,6 +30,7 @@ class SampleStep:
     """A step of each sample, and its squared length in posterior sds."""
 
     change: Point
+    gradient: Floats
     decrement: Floats
     measured: Ints  # the samples whose curvature was measured anew, which the rest describes
     covariance: Floats  # of all parameters but the transfers
@@ -39,6 +42,7 @@ class CohortStep:
     """A step of everything, and what it found on its way."""
 
     change: Point
+    gradient: Floats
     curvature: Curvature
     shared_covariance: Floats  # of a shift of all samples
     batch_covariance: Floats  # of each batch's own shift
@@ -64,7 +68,7 @@ def sample_step(objective: Objective, covariance: Floats | None = None, limit: F
     # Another point's damping may be too weak for this one.
     change /= np.maximum(_DAMPING * np.abs(change).max(axis=1, keepdims=True), 1)
     step = Point(change, np.zeros_like(point.centre), np.zeros_like(point.bias))
-    return SampleStep(step, decrement, measured, covariance, free_information(covariance, precision))
+    return SampleStep(step, gradient, decrement, measured, covariance, free_information(covariance, precision))
 
 
 def cohort_step(objective: Objective, curvature: Curvature | None) -> CohortStep:
@@ -121,7 +125,7 @@ def cohort_step(objective: Objective, curvature: Curvature | None) -> CohortStep
         direction = descent + size / before * direction
     change[:, TRANSFERS] *= ~held
     covariances = curvature.shifts(objective, centre_variance, rigid)
-    return CohortStep(Point(change, centre, bias), curvature, *covariances, bias_variance)
+    return CohortStep(Point(change, centre, bias), gradient, curvature, *covariances, bias_variance)
 
 
 def _damping(objective: Objective, gradient: Floats) -> Floats:
@@ -136,14 +140,18 @@ def _damping(objective: Objective, gradient: Floats) -> Floats:
 
 
 def descend(objective: Objective, step: SampleStep | CohortStep) -> tuple[Point, Prediction]:
-    """Take the step, halved until the objective falls: the whole one, or each sample's if they move on their own."""
-    rise = objective.rise_of_cohort if isinstance(step, CohortStep) else objective.rise_of_samples
+    """Take the step, halved until the objective falls enough: the whole one, or that of each sample on its own."""
     lengths = np.ones(len(objective.votes))
     profiles = None if step.change.parameters[0, TRANSFERS].any() else objective.prediction.profiles
     for _ in range(_MAX_HALVINGS):
         point = objective.point.moved(step.change, lengths)
         prediction = Prediction.at(point, objective.panel, objective.batches, profiles)
-        if not np.any(rose := rise(point, prediction) > _ROUNDING):
+        wanted = _LEAST_GAIN * row_dots(point.parameters - objective.point.parameters, step.gradient)
+        if isinstance(step, CohortStep):
+            shortfall = objective.rise_of_cohort(point, prediction) + wanted.sum()
+        else:
+            shortfall = objective.rise_of_samples(point, prediction) + wanted
+        if not np.any(too_long := shortfall > _ROUNDING):
             break
-        lengths = np.where(rose, lengths / 2, lengths)
+        lengths = np.where(too_long, lengths / 2, lengths)
     return point, prediction
