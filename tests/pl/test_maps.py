@@ -106,6 +106,13 @@ def test_types_that_share_a_state_space_are_set_side_by_side():
     np.testing.assert_allclose(ax.collections[0].get_offsets(), apart)
 
 
+def test_a_type_of_tiny_coordinates_is_not_a_dot_in_another():
+    types = np.arange(400) % 2
+    positions = np.random.default_rng(0).normal(size=(400, 2)) * np.where(types, 0.01, 5)[:, None]
+    points = np.asarray(cpm.pl.embedding(planted(positions[:, :1], positions, types)[0]).collections[0].get_offsets())
+    np.testing.assert_allclose(np.ptp(points[types == 0], axis=0), np.ptp(points[types == 1], axis=0))
+
+
 def test_types_are_named_on_their_own_cells_and_clear_of_each_other():
     adata, _ = planted(np.ones((30, 1)), np.tile(np.arange(10).repeat(3)[:, None], 2), AWKWARD * 10)
     ax = cpm.pl.embedding(adata, "state")

@@ -17,11 +17,14 @@ _CORNER, _EXTENT, _NAME_PLACE = np.array([0.08, 0.04]), np.array([0.84, 0.74]), 
 
 
 def overlap(points: Floats, types: Ints) -> bool:
-    """Whether many cells have a nearest neighbour of another type."""
-    probes = np.concatenate([rows[:: ceil(len(rows) / _PROBES_OF_TYPE)] for rows in members(types) if len(rows)])
-    points, types = points[probes], types[probes]
-    nearest = KDTree(points).query(points, 2)[1]
-    return bool((types[nearest] != types[:, None]).any(axis=1).mean() > _MAX_MIXED)
+    """Whether many cells have a nearest neighbour of another type, or many types lie in the middle of another."""
+    groups = [rows[:: ceil(len(rows) / _PROBES_OF_TYPE)] for rows in members(types) if len(rows)]
+    # A type whose coordinates are far smaller than another's keeps to itself, as a dot in that one's middle.
+    low, middle, high = np.stack([np.quantile(points[rows], [0.25, 0.5, 0.75], axis=0) for rows in groups], axis=1)
+    inside = ((low <= middle[:, None]) & (middle[:, None] <= high)).all(axis=2).sum(axis=1) > 1
+    points, types = (values[np.concatenate(groups)] for values in (points, types))
+    mixed = (types[KDTree(points).query(points, 2)[1]] != types[:, None]).any(axis=1)
+    return bool(max(mixed.mean(), inside.mean()) > _MAX_MIXED)
 
 
 def shape(n_tiles: int) -> tuple[int, int]:
