@@ -21,6 +21,9 @@ COHORT_TOLERANCE = 0.012
 _LEAST_DISTANCE = 0.2
 # A sample has converged when its next step, in posterior sds, has a squared length below this.
 TOLERANCE = 0.1
+# Its map must be at rest too. A sharp peak creeps along a curved valley, in long and short steps by turns, so earlier
+# moves count as well, by half at each step.
+_MAX_MOVE = 0.003
 MAX_STEPS = 100
 # The first steps still show the guess.
 _SETTLING_STEPS = 4
@@ -139,7 +142,7 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
     )
     prediction = Prediction.at(point, panel, observations.batches)
     known: Floats = np.zeros((n_samples, n))
-    limit, measured = np.full(n_samples, -1.0), np.zeros(n_samples, bool)
+    limit, measured, moves = np.full(n_samples, -1.0), np.zeros(n_samples, bool), np.zeros(n_samples)
     # The first steps borrow the curvature at their start.
     if borrowed := cohort.curvature:
         fits.covariance[:], known, limit[:] = borrowed.of_samples[starts], borrowed.of_parameters[starts], np.inf
@@ -152,7 +155,8 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
         before = variances.samples
         variances = variances.towards(update_samples(objective, point, known), _pace(n_steps))
         converged = (step.decrement < TOLERANCE) & (np.abs(np.log(variances.samples / before)) < 0.1)
-        converged &= measured[rows]
+        moves[rows] = np.maximum(moves[rows] / 2, np.abs(prediction.weights - objective.prediction.weights).sum(1) / 2)
+        converged &= measured[rows] & (moves[rows] < _MAX_MOVE)
         fits.parameters[rows], fits.noise[rows], fits.converged[rows] = point.parameters, variances.samples, converged
         if converged.all():
             break
