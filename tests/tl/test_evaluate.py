@@ -60,6 +60,7 @@ def test_a_state_that_expression_does_not_show_scores_near_the_null(cells):
     pd.testing.assert_frame_equal(cells.obs, before.obs)
 
 
+@pytest.mark.filterwarnings("error:The fit did not converge")
 def test_shuffling_a_real_state_space_brings_it_to_the_null():
     adata, _ = cpm.datasets.pbmc()
     adata.obs["shuffled"] = np.random.default_rng(0).permutation(adata.obs["trajectory"].to_numpy())

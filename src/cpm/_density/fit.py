@@ -24,6 +24,8 @@ TOLERANCE = 0.1
 # Its map must be at rest too. A sharp peak creeps along a curved valley, in long and short steps by turns, so earlier
 # moves count as well, by half at each step.
 _MAX_MOVE = 0.003
+# A step of a smaller squared length is no such move: the objective is too flat there to tell its ends apart.
+_FLAT_STEP = 0.02
 MAX_STEPS = 100
 # The first steps still show the guess.
 _SETTLING_STEPS = 4
@@ -155,7 +157,8 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
         before = variances.samples
         variances = variances.towards(update_samples(objective, point, known), _pace(n_steps))
         converged = (step.decrement < TOLERANCE) & (np.abs(np.log(variances.samples / before)) < 0.1)
-        moves[rows] = np.maximum(moves[rows] / 2, np.abs(prediction.weights - objective.prediction.weights).sum(1) / 2)
+        move = np.abs(prediction.weights - objective.prediction.weights).sum(axis=1) / 2
+        moves[rows] = np.maximum(moves[rows] / 2, move * (step.decrement > _FLAT_STEP))
         converged &= measured[rows] & (moves[rows] < _MAX_MOVE)
         fits.parameters[rows], fits.noise[rows], fits.converged[rows] = point.parameters, variances.samples, converged
         if converged.all():
