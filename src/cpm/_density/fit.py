@@ -139,18 +139,19 @@ def fit_samples(observations: Observations, cohort: Cohort, starts: Ints) -> Sam
     fits = SampleFits(
         np.empty((n_samples, n)),
         np.empty(n_samples, np.float32),
-        np.zeros((n_samples, n - N_TRANSFERS, n - N_TRANSFERS), np.float32),
+        np.empty((n_samples, n - N_TRANSFERS, n - N_TRANSFERS), np.float32),
         np.zeros(n_samples, bool),
     )
     prediction = Prediction.at(point, panel, observations.batches)
     known: Floats = np.zeros((n_samples, n))
-    limit, measured, moves = np.full(n_samples, -1.0), np.zeros(n_samples, bool), np.zeros(n_samples)
+    limit, measured, moves = np.full(n_samples, np.inf), np.zeros(n_samples, bool), np.zeros(n_samples)
     # The first steps borrow the curvature at their start.
     if borrowed := cohort.curvature:
-        fits.covariance[:], known, limit[:] = borrowed.of_samples[starts], borrowed.of_parameters[starts], np.inf
+        fits.covariance[:], known = borrowed.of_samples[starts], borrowed.of_parameters[starts]
     for n_steps in range(1, MAX_STEPS + 1):
         objective = Objective(panel, observations, cohort.expected, np.ones(len(rows)), variances, point, prediction)
-        step = sample_step(objective, fits.covariance[rows], limit if n_steps % _MEASURING_PERIOD else -1)
+        may_reuse = n_steps % _MEASURING_PERIOD and (borrowed or n_steps > 1)
+        step = sample_step(objective, fits.covariance[rows], limit) if may_reuse else sample_step(objective)
         fits.covariance[rows[step.measured]], known[step.measured] = step.covariance, step.information
         measured[rows[step.measured]] = True
         point, prediction = descend(objective, step)
